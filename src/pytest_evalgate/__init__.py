@@ -1,0 +1,19 @@
+"""Turn LLM eval cases into pytest tests that block a bad merge."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pytest_evalgate.suite.case import Case
+    from pytest_evalgate.suite.reply import Reply, ToolCall
+
+__all__ = ["Case", "Reply", "ToolCall"]
+
+_MODULES = {"Case": "case", "Reply": "reply", "ToolCall": "reply"}
+
+
+def __getattr__(name: str) -> object:
+    # Every pytest run imports this package, and these names bring pydantic with them.
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.suite.{_MODULES[name]}"), name)

@@ -1,0 +1,1 @@
+"""What users write: settings, cases and their checks."""
