@@ -1,0 +1,1 @@
+"""The app's own model calls: recognised, metered, budgeted, paced and replayed."""

@@ -1,0 +1,1 @@
+"""Calling the app: targets, concurrent attempts, deadlines and the judge."""

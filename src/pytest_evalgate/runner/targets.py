@@ -1,0 +1,71 @@
+"""Turn the `target` setting into a function."""
+
+import json
+import pkgutil
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from pytest_evalgate.errors import Refusal
+from pytest_evalgate.suite.settings import ModelTarget, UrlTarget
+
+Target = Callable[..., Any]
+
+
+def describe(spec: str | UrlTarget | ModelTarget | None) -> str:
+    """A name for reports. A URL's password and query stay out of it."""
+    if isinstance(spec, UrlTarget):
+        url = urlsplit(spec.url)
+        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+    if isinstance(spec, ModelTarget):
+        return f"{spec.model} with {spec.system_file}"
+    return spec or "the evalgate_target fixture"
+
+
+def load_target(spec: str | UrlTarget | ModelTarget, root: Path, cleanup: ExitStack) -> Target:
+    if isinstance(spec, UrlTarget):
+        from pytest_evalgate.runner.service import Service
+
+        return cleanup.enter_context(Service(spec))
+    if isinstance(spec, ModelTarget):
+        return _claude(spec, root, cleanup)
+    try:
+        target: object = pkgutil.resolve_name(spec)
+    except (Exception, SystemExit) as error:
+        raise Refusal(
+            f"the target '{spec}' can't be imported ({type(error).__name__}: {error}). "
+            'It is "package.module:function", relative to pyproject.toml.'
+        ) from None
+    if not callable(target):
+        raise Refusal(f"the target '{spec}' is not a function. Write it as \"package.module:function\".")
+    return target
+
+
+def make_importable(root: Path) -> None:
+    sys.path[:0] = [str(folder) for folder in (root, root / "src") if folder.is_dir() and str(folder) not in sys.path]
+
+
+def _claude(spec: ModelTarget, root: Path, cleanup: ExitStack) -> Target:
+    try:
+        prompt = (root / spec.system_file).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise Refusal(f"the target's system_file can't be read as UTF-8 text ({error}).") from None
+    import anthropic
+
+    client = cleanup.enter_context(anthropic.Anthropic())
+
+    def ask(given: Any) -> Any:
+        chat = isinstance(given, list) and given and all(isinstance(m, dict) and "role" in m for m in given)
+        content = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+        messages: Any = given if chat else [{"role": "user", "content": content}]
+        return client.messages.create(
+            model=spec.model,
+            max_tokens=spec.max_tokens,
+            system="\n\n".join([prompt, *(m["content"] for m in messages if m["role"] == "system")]),
+            messages=[m for m in messages if m["role"] != "system"],
+        )
+
+    return ask

@@ -1,0 +1,1 @@
+"""What is kept on disk: the baseline, the `.evalgate/` folder, and what git knows."""
