@@ -1,0 +1,30 @@
+"""The hooks that a project's `conftest.py`, or another plugin, can implement."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    from pytest_evalgate import Reply
+
+hookspec = pluggy.HookspecMarker("pytest")
+
+
+@hookspec
+def pytest_evalgate_checks() -> "Mapping[str, Callable[[Reply, Any], bool]] | None":
+    """Return the project's own checks by name, for cases to use as `"checks": {"name": argument}`.
+
+    A check gets the `Reply` and the argument, and returns True for a pass. It may run on any thread.
+    An exception, any other result, or a call to a model makes the attempt an error.
+    Its source is part of the suite hash, so editing it is editing the cases that use it.
+    """
+
+
+@hookspec
+def pytest_evalgate_verdict(verdict: dict[str, Any]) -> None:
+    """Receive the final verdict, to post it to a chat or a tracing service.
+
+    `verdict` is a copy of what `verdict.json` holds. The hook is called once, after the reports are written.
+    Nothing that it does changes the verdict or the exit status; an exception is printed.
+    """

@@ -1,0 +1,1 @@
+"""One verdict, drawn as terminal text, Markdown, annotations, HTML and JSON."""

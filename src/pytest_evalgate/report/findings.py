@@ -1,0 +1,63 @@
+"""What became of each case, in the words that every report uses."""
+
+from fractions import Fraction
+from typing import Literal, NamedTuple
+
+from pytest_evalgate.gate.baseline import Line
+from pytest_evalgate.gate.evidence import Attempt, CaseInfo, Evidence, Header, Tally
+
+# The most urgent first.
+Status = Literal["failed", "flaky", "error", "newly failing", "tolerated", "newly fixed", "passed", "not run"]
+BLOCKING: tuple[Status, ...] = ("failed", "flaky", "error")
+
+
+class Finding(NamedTuple):
+    name: str
+    status: Status
+    case: CaseInfo
+    tally: Tally
+    attempts: list[Attempt]
+
+    @property
+    def worst(self) -> Attempt:
+        """The attempt that explains the status."""
+        wanted = "error" if self.status == "error" else "miss"
+        return next((attempt for attempt in self.attempts if attempt.outcome == wanted), self.attempts[0])
+
+    @property
+    def passing_reply(self) -> str | None:
+        return next((attempt.reply for attempt in self.attempts if attempt.outcome == "pass"), None)
+
+    @property
+    def passed(self) -> str:
+        return f"{self.tally.passes}/{self.tally.attempts}"
+
+
+def findings(evidence: Evidence) -> list[Finding]:
+    header, by_case = evidence.header, evidence.by_case
+    return [
+        Finding(name, _status(header, name, tally), header.cases[name], tally, by_case.get(name, []))
+        for name, tally in evidence.tallies.items()
+    ]
+
+
+def must_pass(header: Header, name: str) -> bool:
+    return header.kind == "focused" or header.cases[name].critical
+
+
+def _status(header: Header, name: str, tally: Tally) -> Status:
+    if tally.misses and must_pass(header, name):
+        return "flaky" if tally.passes else "failed"
+    if tally.errors:
+        return "error"
+    line = header.lines.get(name)
+    if tally.misses:
+        return "newly failing" if line and _worse(tally, line) else "tolerated"
+    if not tally.passes:
+        return "not run"
+    return "newly fixed" if line and 2 * line.passes < line.attempts else "passed"
+
+
+def _worse(tally: Tally, line: Line) -> bool:
+    """A case that was unsteady already must lose half its attempts to count as news."""
+    return line.passes == line.attempts or Fraction(*line.share) - Fraction(tally.passes, tally.attempts) >= 0.5
