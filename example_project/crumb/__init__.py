@@ -1,0 +1,1 @@
+"""Crumb, a bakery's support bot."""
