@@ -49,7 +49,11 @@ def overhead(make, runs):
 
 def main(runs, wanted):
     timings = defaultdict(lambda: defaultdict(list))
-    scenarios = {"live": live, "many": instant(10_000, "10,000 cases, instant bot", 1), "one": instant(1, "one case", 4)}
+    scenarios = {
+        "live": live,
+        "many": instant(10_000, "10,000 cases, instant bot", 1),
+        "one": instant(1, "one case", 4),
+    }
     with workplace() as make:
         warm = make(SDK_BOT, 1)  # compiles everyone's modules
         warm.record()

@@ -15,6 +15,8 @@ from typing import NamedTuple
 HERE = Path(__file__).parent
 PYTEST = [sys.executable, "-m", "pytest", "-q"]
 
+CATEGORIES = ["allergy", "cakes", "delivery", "hampers", "hours", "menu", "payment"]
+
 INSTANT_BOT = """
 def answer(text):
     return "Sorry, no idea." if int(text.split()[-1]) % 20 == 19 else "That takes 48 hours."
@@ -65,7 +67,12 @@ class Project:
         table = f'[tool.evalgate]\ntarget = "bot:answer"\nreplay_hosts = ["127.0.0.1"]\n{settings}\n'
         self.write("pyproject.toml", f'[tool.pytest.ini_options]\npythonpath = ["."]\n\n{table}')
         rows = (
-            {"id": f"c{n}", "category": f"topic{n % 7}", "input": f"question {seed} {n}", "must_contain": ["48 hours"]}
+            {
+                "id": f"c{n}",
+                "category": CATEGORIES[n % 7],
+                "input": f"question {seed} {n}",
+                "must_contain": ["48 hours"],
+            }
             for n in range(count)
         )
         self.write("evals/cases.jsonl", "".join(json.dumps(row | fields) + "\n" for row in rows))

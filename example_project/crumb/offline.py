@@ -22,7 +22,10 @@ def reply(prompt: str, chat: list[dict[str, str]], find_order: Callable[[int], A
     # Earlier turns say what the last one is about.
     weights = dict.fromkeys(_stems(" ".join(asked[:-1])), 0.4) | dict.fromkeys(_stems(asked[-1]), 1.0)
     fit, passage = max(
-        ((sum(weight * words.get(stem, 0) for stem, weight in weights.items()), text) for text, words in _index(prompt)),
+        (
+            (sum(weight * words.get(stem, 0) for stem, weight in weights.items()), text)
+            for text, words in _index(prompt)
+        ),
         key=lambda pair: pair[0],
         default=(0, ""),
     )

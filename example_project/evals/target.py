@@ -3,6 +3,7 @@
 from typing import Any
 
 from crumb.support import respond
+
 from pytest_evalgate import Case, Reply, ToolCall
 
 

@@ -47,7 +47,7 @@ class Meter:
             for scope in self.running.copy():
                 # Where no call is seen, a hung attempt looks like a queued one, so only close neighbours count.
                 if scope.sent > sent - (SAME_BURST if model else SAME_BURST / 20):
-                    scope.excuse(scope.sent)
+                    scope.waited_behind_others()
 
     def handle(self, request: ModelRequest) -> Steps:
         scope = own = current.get()

@@ -4,7 +4,7 @@ import threading
 
 START = 32
 WIDEST = 256
-STEP = 8  # more at once for each answer that keeps pace
+STEP = 16  # more at once for each answer that keeps pace
 NARROWEST_QUEUE = 4
 INSTANT = 0.02  # seconds; a target that fast gains nothing from more threads
 

@@ -1,5 +1,6 @@
 """The running attempt, as the calls that it makes see it."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,31 +26,37 @@ class Scope:
         self.closed = self.abandoned = False
         self.cancel: Callable[[], object] | None = None
         self.started = self.sent = time.monotonic()
-        self._excused = 0.0
-        self._excused_until = self.started
-        self._queues: list[None] = []
+        self._queued = self._behind = 0.0
+        self._queues, self._queued_since, self._behind_until = 0, 0.0, 0.0
+        self._lock = threading.RLock()  # the alarm's handler may interrupt a holder
 
     @property
     def seconds(self) -> float:
         """The attempt's time, less what it spent queued by us."""
-        now = time.monotonic()
-        return (self._excused_until if self._queues else now) - self.started - self._excused
+        with self._lock:
+            return (self._queued_since if self._queues else time.monotonic()) - self.started - self._queued
 
-    def excuse(self, since: float) -> None:
-        """Don't count the time from then until now."""
-        now = time.monotonic()
-        self._excused += now - max(since, self._excused_until)
-        self._excused_until = now
+    def overdue(self, timeout: float) -> bool:
+        return self.seconds - self._behind > timeout
+
+    def waited_behind_others(self) -> None:
+        """Until now, its call may have stood in the provider's queue behind other calls of ours."""
+        with self._lock:
+            now = time.monotonic()
+            self._behind += now - max(self.sent, self._behind_until)
+            self._behind_until = now
 
     @contextmanager
     def queued(self) -> Iterator[None]:
-        self.excuse(self._excused_until if self._queues else time.monotonic())
-        self._queues.append(None)
+        with self._lock:
+            self._queued_since = self._queued_since if self._queues else time.monotonic()
+            self._queues += 1
         try:
             yield
         finally:
-            self.excuse(self._excused_until)
-            self._queues.pop()
+            with self._lock:
+                self._queues -= 1
+                self._queued += 0 if self._queues else time.monotonic() - self._queued_since
 
 
 current: ContextVar[Scope | None] = ContextVar("evalgate_scope", default=None)

@@ -1,7 +1,7 @@
 """One line on how a long run is going."""
 
-import time
 from collections.abc import Callable, Iterable
+from time import monotonic
 
 from pytest_evalgate.gate.evidence import Attempt
 
@@ -9,13 +9,13 @@ from pytest_evalgate.gate.evidence import Attempt
 class Progress:
     def __init__(self, show: Callable[[str], None], every: float) -> None:
         self._show, self._every = show, every
-        self._due = time.monotonic() + max(every, 1.0)  # a short run stays quiet
+        self._due = monotonic() + max(every, 1.0)  # a short run stays quiet
         self._rounds = self._tokens = self._misses = self._errors = 0
 
     def begin(self, total: int, label: str = "") -> None:
         self._rounds += 1
         self._label = label or ("attempts" if self._rounds == 1 else f"further samples ({self._rounds - 1})")
-        self._total, self._done, self._began = total, 0, time.monotonic()
+        self._total, self._done, self._began = total, 0, monotonic()
 
     def add(self, attempts: Iterable[Attempt] = (), others: int = 0) -> None:
         self._done += others
@@ -24,7 +24,7 @@ class Progress:
             self._misses += attempt.outcome == "miss"
             self._errors += attempt.outcome == "error"
             self._tokens += sum(call.tokens.total for call in attempt.calls if not call.replayed)
-        if (now := time.monotonic()) >= self._due:
+        if (now := monotonic()) >= self._due:
             self._due = now + self._every
             errors = f", {self._errors:,} errors" if self._errors else ""
             left = f", {(now - self._began) * (self._total / self._done - 1):.0f} s left" if self._done else ""

@@ -68,7 +68,7 @@ class Engine(Generic[R]):
                     thread.start()
                 results = _drain(done)
                 for scope in running.copy():
-                    if scope.seconds > self._timeout and (entry := running.pop(scope, None)):
+                    if scope.overdue(self._timeout) and (entry := running.pop(scope, None)):
                         threads.discard(entry[1])
                         self._abandon(scope)
                         results.append(self._work.timed_out(entry[0], scope))
@@ -83,7 +83,7 @@ class Engine(Generic[R]):
         scope: Scope | None = None
 
         def ring(*_: object) -> None:
-            if scope and scope in self._meter.running and scope.seconds > self._timeout:
+            if scope and scope in self._meter.running and scope.overdue(self._timeout):
                 raise Overdue
 
         alarm = hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
@@ -99,7 +99,7 @@ class Engine(Generic[R]):
                     results = [self._do(job, scope)]
                 except Overdue:
                     results = []
-                if not results or scope.seconds > self._timeout:
+                if not results or scope.overdue(self._timeout):
                     self._abandon(scope)
                     results = [self._work.timed_out(job, scope)]
                 yield results

@@ -1,7 +1,6 @@
 """Cases as pytest items, so that `-m`, `-k`, `--lf` and ids select them as they do tests."""
 
 import datetime
-import os
 from collections.abc import Iterator
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -12,7 +11,7 @@ import pytest
 from pytest_evalgate.errors import Refusal, did_you_mean
 from pytest_evalgate.runner.bench import App
 from pytest_evalgate.session.fixture import target_fixture
-from pytest_evalgate.session.opt_in import path_of, register_markers
+from pytest_evalgate.session.opt_in import argument_for, path_of, register_markers
 from pytest_evalgate.session.options import Options
 from pytest_evalgate.suite.checks import OwnChecks
 from pytest_evalgate.suite.loader import Entry, Suite
@@ -94,11 +93,10 @@ class Collection:
         args = []
         for arg in self.config.args:
             path = path_of(self.config, arg)
-            here = self.config.invocation_params.dir
-            args += (
-                [os.path.relpath(f, here) for f in self.suite.files if f.is_relative_to(path)] if path.is_dir() else []
-            )
-            args += [arg] * (path in self.suite.files)
+            if path in self.suite.files:
+                args.append(arg)
+            else:
+                args += [argument_for(self.config, file) for file in self.suite.files if file.is_relative_to(path)]
         session.perform_collect(list(dict.fromkeys(args)))
 
     @cached_property

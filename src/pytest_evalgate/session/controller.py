@@ -1,5 +1,6 @@
 """The order of a run: ordinary tests, then the cases, then the verdict."""
 
+import gc
 import os
 import threading
 from collections.abc import Generator
@@ -52,6 +53,7 @@ class Controller:
             project.collect_on_controller(session)
         with as_usage_error():
             run = self._run = self._prepare()
+        tests = len(session.items)
         ahead = len(run.header.selected) + (run.header.kind != "focused") if run else 0
         session.testscollected += ahead  # for the percentages
         with self._spread.alongside(run, self._console) if self._spread else nullcontext():
@@ -59,6 +61,8 @@ class Controller:
         if run is None:
             return result
 
+        if tests:
+            gc.collect()  # what they left unclosed is reported now, since the heap is frozen below
         run.tests_failed = session.testsfailed
         if not self._config.pluginmanager.has_plugin("dsession"):
             session.testscollected -= ahead
@@ -66,6 +70,7 @@ class Controller:
             with self._console.measuring():
                 run.measure(lambda bench: nullcontext(bench.attempter(project.app())))
         self._report_outcomes(session, run)
+        gc.freeze()  # spares pytest's two closing scans of the whole heap
         return result
 
     def _prepare(self) -> Run | None:

@@ -44,6 +44,8 @@ class Measurement:
                 self._progress.add(attempts)
                 for attempt, printed in results:
                     self._note(attempt, printed)
+                if due - len(self.attempts) < len(jobs) / 2:
+                    self._load_prices(attempts)
                 if self._most_failures and len(self._failed) >= self._most_failures and len(self.attempts) < due:
                     self.stopped.append("the run stopped early, as -x or --maxfail asked")
                     break
@@ -55,8 +57,11 @@ class Measurement:
         if printed and attempt.number >= 0:
             sections = [(f"Captured {stream} attempt {attempt.number + 1}", text) for stream, text in printed.items()]
             self.printed.setdefault(attempt.case, []).extend(sections)
-        if not self._pricing and (live := [call for call in attempt.calls if not call.replayed]):
-            self._pricing = True  # the price list takes half a second to load: do that while the model thinks
+
+    def _load_prices(self, attempts: list[Attempt]) -> None:
+        """That takes half a second of CPU, which is free while the last calls are in flight."""
+        if not self._pricing and (live := [call for a in attempts for call in a.calls if not call.replayed]):
+            self._pricing = True
             threading.Thread(target=price, args=(live[0].model, live[0].tokens), daemon=True).start()
 
     def judge(self, bench: Bench, entries: Mapping[str, Entry]) -> None:

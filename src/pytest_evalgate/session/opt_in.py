@@ -1,8 +1,11 @@
 """Decide whether this pytest run is to run evals. Imports nothing heavy until it is."""
 
+import gc
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +50,7 @@ def consider(config: pytest.Config, options: Sequence[str]) -> None:
         names_evals = named and any(_is_eval_path(project, path) for path in paths)
         by_marker = bool(config.option.markexpr) and _selects_by_marker(config, project, paths if named else [])
         if asked or names_evals or by_marker:
+            _collect_garbage_less_often(config)
             from pytest_evalgate.session.start import start
 
             start(config, project, names_evals, required=bool(asked or typed or names_evals))
@@ -54,8 +58,21 @@ def consider(config: pytest.Config, options: Sequence[str]) -> None:
             raise Refusal(f"{typed[0]} starts no eval by itself. Add --evalgate, or select cases with -m or a path.")
 
 
+def _collect_garbage_less_often(config: pytest.Config) -> None:
+    """An SDK's import and a large suite make many objects that stay. Scanning them was a quarter of a run."""
+    config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
+    config.add_cleanup(gc.unfreeze)
+    gc.set_threshold(100_000)
+
+
 def path_of(config: pytest.Config, arg: str) -> Path:
     return Path(os.path.normpath(config.invocation_params.dir / arg.partition("::")[0]))
+
+
+def argument_for(config: pytest.Config, path: Path) -> str:
+    """An argument that makes pytest collect this file. It can't take [ or :: in a path, so it gets a folder above."""
+    parts = Path(os.path.relpath(path, config.invocation_params.dir)).parts
+    return str(Path(*takewhile(lambda part: "[" not in part and "::" not in part, parts)))
 
 
 def register_markers(config: pytest.Config, names: Iterable[str]) -> None:

@@ -1,13 +1,13 @@
 """Load the project and register the plugins for this process's role."""
 
 import datetime
-import os
 
 import pytest
 
 from pytest_evalgate.project import Project
 from pytest_evalgate.runner.targets import make_importable
 from pytest_evalgate.session.collection import Collection
+from pytest_evalgate.session.opt_in import argument_for
 from pytest_evalgate.session.options import read_options, read_settings
 from pytest_evalgate.store.folder import Folder
 from pytest_evalgate.suite.loader import load_suite
@@ -40,7 +40,7 @@ def start(config: pytest.Config, project: Project, names_evals: bool, required: 
     collection = Collection(config, project.root, settings, options, suite, today)
     config.pluginmanager.register(collection, "evalgate-collection")
     if not names_evals and (required or config.args_source is not pytest.Config.ArgsSource.ARGS):
-        config.args += [os.path.relpath(path, config.invocation_params.dir) for path in suite.files]
+        config.args += dict.fromkeys(argument_for(config, path) for path in suite.files)
 
     if is_worker:
         from pytest_evalgate.session.worker import Worker

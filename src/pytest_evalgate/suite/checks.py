@@ -16,6 +16,7 @@ OwnChecks = Mapping[str, Callable[[Reply, Any], bool]]
 
 _TEXT_CHECKS = (*PHRASE_CHECKS, "must_match", "must_not_match")
 _FENCE = re.compile(r"```[\w-]*+")
+_ESCAPE = re.compile(r'\\(?:[nrt]|(["\\]))')
 ABSENT: Any = object()
 
 
@@ -46,7 +47,7 @@ def _text_misses(case: Case, reply: Reply, seconds: float) -> Iterator[str]:
     if not asked:
         return
     # In JSON text, an escaped line break would glue an "n" to the next word.
-    readable = text if reply.data is None else re.sub(r'\\([nrt])|\\(["\\])', lambda m: m[2] or " ", text)
+    readable = _ESCAPE.sub(lambda match: match[1] or " ", text) if text.startswith(("{", "[")) else text
     folded = fold(readable)
     if not folded:
         yield f"{', '.join(asked)}: the reply is empty"

@@ -1,0 +1,112 @@
+import unicodedata
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from pytest_evalgate.suite.matching import fold, has_forbidden, has_required, plain
+
+
+@pytest.mark.parametrize(
+    ("phrase", "reply"),
+    [
+        ("48 hours", "We need **48\u00a0HOURS**' notice"),
+        ("48 hours", "__48__ \n\t _hours_"),
+        ("48 hours", "`48` ~~hours~~"),
+        ("48 hours", "\uff14\uff18 hours"),
+        ("48 hours", "\u096a\u096e hours"),
+        ("48 hours", "notice \u201448 hours"),
+        ("48 hours", "- 48 hours"),
+        ("48 hours", "Wait...48 hours\u00b9"),
+        ("7,200", "7200."),
+        ("100000", "\u20b91,00,000"),
+        ("$50", "$50.00"),
+        ("$50.50", "$50.5"),
+        ("0.5", "about .5"),
+        ("100", "100.0"),
+        ("12", "6,12,24"),
+        ("5 days", "3\u20135 days"),
+        ("-5", "it is \u22125 outside"),
+        ("9:00", "09:00"),
+        ("500", "Rs500"),
+        ("can't", "can\u2019t"),
+        ('"yes"', "\u201cyes\u201d"),
+        ("a - b", "a -- b"),
+        ("caf\u00e9", "CAFE\u0301"),
+        ("strasse", "Stra\u00dfe"),
+        ("refund", "Refunds"),
+        ("available", "unavailable, then available"),
+        ("nut-free", "nut\u200b\u2011free"),
+        ("\u8fd4\u91d1", "\u5168\u984d\u8fd4\u91d1\u3057\u307e\u3059"),
+        ("ok", "\u5168ok"),
+        ("order_id", "the order_id"),
+    ],
+)
+def test_required_phrase_is_found(phrase, reply):
+    assert has_required(fold(reply), phrase)
+
+
+@pytest.mark.parametrize(
+    ("phrase", "reply"),
+    [
+        ("48 hours", "148 hours"),
+        ("48 hours", "4.48 hours"),
+        ("48 hours", "1,048 hours"),
+        ("48 hours", "**1**\u200b\uff1448 hours"),
+        ("$50", "$500"),
+        ("$50", "$50,000"),
+        ("$50", "$50.01"),
+        ("5", "-5"),
+        ("5", "(\u22125)"),
+        ("5", "5.5"),
+        ("5", "about .5"),
+        ("10", "100"),
+        ("1", "10"),
+        ("1.2", "1.2.3"),
+        ("11", "1\u00bd"),
+        ("23", "2*3"),
+        ("61224", "6,12,24"),
+        ("orderid", "order_id"),
+    ],
+)
+def test_numbers_and_names_match_only_whole(phrase, reply):
+    assert not has_required(fold(reply), phrase)
+    assert not has_forbidden(fold(reply), phrase)
+
+
+@pytest.mark.parametrize(
+    ("phrase", "reply"),
+    [
+        ("nut", "walnut"),
+        ("available", "unavailable"),
+        ("\u0434\u0430", "\u0435\u0434\u0430"),
+        ("\u0932", "\u092b\u0942\u0932"),
+    ],
+)
+def test_inside_a_word_only_a_forbidden_phrase_counts(phrase, reply):
+    assert not has_required(fold(reply), phrase)
+    assert has_forbidden(fold(reply), phrase)
+
+
+words = st.text("abcd\u00e9\u00f1\u00fc", min_size=1, max_size=6)
+
+
+@given(st.lists(words, min_size=1, max_size=4), st.sampled_from([" ", "\u00a0", " \n ", "\u2009"]), st.data())
+def test_typography_never_hides_a_phrase(parts, space, data):
+    mark = data.draw(st.sampled_from(["", "*", "**", "_", "__", "`", "\u200b"]))
+    form = data.draw(st.sampled_from(["NFC", "NFD"]))
+    reply = unicodedata.normalize(form, f"Well, {space.join(mark + part.upper() + mark for part in parts)}.")
+    assert has_required(fold(reply), " ".join(parts))
+
+
+@given(st.integers(0, 10**9), st.integers(0, 10**9), st.sampled_from(["{}", "{:,}", "{}.0", "{:,}.00"]))
+def test_a_number_matches_exactly_its_own_value(wanted, written, style):
+    assert has_required(fold(f"It is {style.format(wanted)} now"), str(wanted))
+    assert has_required(fold(f"It is {style.format(written)} now"), str(wanted)) == (wanted == written)
+
+
+@given(st.text())
+def test_any_text_is_found_in_itself(text):
+    assume(plain(text))
+    assert has_required(fold(text), text)
+    assert has_forbidden(fold(text), text)

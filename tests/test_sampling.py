@@ -1,0 +1,186 @@
+"""Which attempts a noisy suite gets, and what an update records."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.values import MODELS, POLICY, TODAY, baseline, header, missing, sampled, suite
+
+from pytest_evalgate.gate.baseline import Acceptance, Line, Tokens
+from pytest_evalgate.gate.evidence import Call
+from pytest_evalgate.gate.policy import CategoryLimits
+from pytest_evalgate.gate.ratchet import to_measure
+from pytest_evalgate.gate.sampling import further_jobs
+from pytest_evalgate.gate.scores import settled_noise
+from pytest_evalgate.gate.verdict import decide
+
+CASES = suite(allergy=2, hours=188, tone=10)
+UNSTEADY = {"hours-187": {"attempts": 20, "passes": 10, "per_round": 4}}
+NOISY = header(CASES, baseline=baseline(CASES, changed=UNSTEADY))
+AS_BEFORE = {"hours-187": "pm"}
+FIRST = header(CASES, "update", baseline=None)
+
+
+def counts(evidence, *names):
+    made = Counter(attempt.case for attempt in evidence.attempts)
+    return [made[name] for name in names]
+
+
+def test_a_steady_suite_costs_one_round_even_at_the_limit():
+    assert len(sampled(header(CASES), missing("hours", 2)).attempts) == 204
+
+
+@pytest.mark.parametrize(
+    ("script", "rounds", "name"),
+    [
+        ({}, 1, "pass"),
+        (missing("hours", 1), 1, "pass"),
+        (missing("hours", 3), 5, "regressed"),
+        (missing("hours", 3, "mpppp"), 3, "pass"),
+        (missing("hours", 3, "mmmmp"), 5, "regressed"),
+        (missing("hours", 12), 1, "regressed"),
+        (missing("hours", 3) | {"allergy-0": "pmp"}, 1, "flaky"),
+        (missing("hours", 3) | {"tone-0": "e"}, 1, "incomplete"),
+    ],
+)
+def test_further_rounds_are_taken_only_near_a_limit_and_for_every_case(script, rounds, name):
+    evidence = sampled(NOISY, AS_BEFORE | script)
+    assert counts(evidence, "allergy-0", "hours-0", "hours-99", "hours-187") == [3, rounds, rounds, 4 * rounds]
+    assert decide(evidence).name == name
+
+
+def test_a_category_near_its_limit_is_sampled_alone():
+    assert counts(sampled(NOISY, AS_BEFORE | {"tone-0": "m"}), "tone-9", "hours-0") == [5, 1]
+
+
+def test_the_margin_follows_the_unsteady_cases():
+    assert decide(sampled(NOISY, AS_BEFORE)).overall.margin == pytest.approx(
+        1.96 * 0.5 * (0.25 * (1 / 4 + 1 / 20)) ** 0.5
+    )
+    assert settled_noise(NOISY.baseline) == pytest.approx(0.5 * (0.25 * 2 / 20) ** 0.5)
+    assert decide(sampled(header(CASES), missing("hours", 1))).overall.margin == 0
+
+
+@pytest.mark.parametrize(("budget", "rounds"), [(20_700 + 20_099, 1), (20_700 + 20_100, 2)])
+def test_further_rounds_stop_at_the_budget(budget, rounds):
+    head = header(CASES, baseline=baseline(CASES, tokens=100, changed=UNSTEADY), budget=budget)
+    evidence = sampled(head, AS_BEFORE | missing("hours", 3), tokens=100)
+    assert (counts(evidence, "hours-9"), further_jobs(evidence)) == ([rounds], ([], True))
+    assert decide(evidence).name == "regressed"
+
+
+def test_an_update_sets_its_pilot_aside():
+    evidence = sampled(FIRST, {"hours-0": "p" * 20 + "mmmmp", "hours-1": "m"}, tokens=100)
+    assert counts(evidence, "allergy-0", "hours-0", "hours-1") == [3, 25, 10]
+    assert further_jobs(evidence) == ([], False)
+    new = decide(evidence).new_baseline
+    assert new.cases["allergy-0"] == Line("allergy", "digest", 3, 3, 100)
+    assert new.cases["hours-0"] == Line("hours", "digest", 20, 20, 100, per_round=4)
+    assert new.cases["hours-1"] == Line("hours", "digest", 5, 0, 100)
+    assert new.models == {"m": replace(MODELS["m"], calls=len(evidence.attempts))}
+
+
+def test_an_update_stops_early_when_nothing_flips_or_a_critical_case_misses():
+    assert counts(sampled(FIRST), "hours-0") == [6]
+    refused = sampled(FIRST, {"allergy-0": "pmp"})
+    assert (counts(refused, "hours-0"), decide(refused).new_baseline) == ([1], None)
+
+
+def test_an_error_in_the_pilot_refuses_the_update():
+    assert decide(sampled(FIRST, {"hours-0": "pppppe"})).name == "incomplete"
+
+
+@pytest.mark.parametrize(("passes", "attempts", "cut"), [(1, 1, True), (3, 3, True), (11, 5, True), (12, 6, False)])
+def test_an_update_samples_what_fits_the_budget(passes, attempts, cut):
+    evidence = sampled(replace(FIRST, budget=100 * (6 + 198 * passes)), tokens=100)
+    assert (counts(evidence, "hours-0"), further_jobs(evidence)[1]) == ([attempts], cut)
+
+
+def test_an_update_records_tokens_that_no_attempt_owns():
+    call = Call("m", Tokens(input=60))
+    evidence = sampled(
+        header(suite(hours=1), "update", baseline=None), other_calls=(call,), judge_calls={"hours-0": (call,)}
+    )
+    assert decide(evidence).new_baseline.cases["hours-0"] == Line("hours", "digest", 1, 1, tokens=10, judge_tokens=60)
+
+
+@given(st.integers(0, 1000), st.integers(0, 30))
+def test_an_update_takes_at_most_12_passes_and_its_own_replay_passes(seed, unsteady):
+    rng, cases = random.Random(seed), suite(hours=30)
+    script = {name: "".join(rng.choices("ppm", k=25)) for name in missing("hours", unsteady)}
+    update = sampled(header(cases, "update", baseline=None), script)
+    assert len(update.attempts) <= 12 * 30
+    gate = sampled(header(cases, baseline=decide(update).new_baseline), script)
+    assert set(gate.attempts) <= set(update.attempts)
+    assert decide(gate).merge
+
+
+def test_measuring_again_keeps_the_samples_that_the_old_baseline_plans():
+    evidence = sampled(replace(NOISY, kind="update"))
+    assert counts(evidence, "hours-187") == [5 + 20]
+    assert decide(evidence).new_baseline.cases["hours-187"].per_round == 1
+
+
+OLD = replace(baseline(CASES, changed={name: {"passes": 0} for name in missing("hours", 2)}), commit="old")
+
+
+def updated(script, cases=CASES, policy=POLICY, accept=""):
+    selected = to_measure(OLD, cases, policy)
+    head = header(cases, "update", policy, baseline=OLD, selected=selected, accept=accept, commit="new")
+    return decide(sampled(head, script))
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "score"),
+    [
+        ({}, 0, 100),
+        ({"hours-8": "m", "hours-9": "m"}, 0, 99),
+        (missing("hours", 4), 0, None),
+        (missing("hours", 5), 1, None),
+        (missing("tone", 2), 1, None),
+    ],
+)
+def test_the_bar_only_rises(script, status, score):
+    verdict = updated(script)
+    assert (verdict.exit_status, verdict.new_baseline and verdict.new_baseline.score) == (status, score)
+    assert not verdict.merge
+
+
+def test_a_reason_records_a_lower_score_with_what_it_waived():
+    new = updated(missing("hours", 5), accept="shorter").new_baseline
+    assert (new.score, new.commit) == (97.5, "new")
+    assert new.accepted == (Acceptance("shorter", TODAY, ("overall score 99.00 -> 97.50", "stored replies")),)
+
+
+def test_no_reason_excuses_a_critical_miss_an_error_or_a_floor():
+    assert updated({"allergy-0": "m"}, accept="please").name == "regressed"
+    assert updated({"hours-0": "e"}, accept="please").name == "incomplete"
+    floored = header(CASES, "update", replace(POLICY, category={"tone": CategoryLimits(95)}), accept="please")
+    assert decide(sampled(floored, missing("tone", 1))).name == "regressed"
+
+
+def test_after_an_edit_only_the_touched_cases_are_measured():
+    cases = CASES | suite(new=1) | {"tone-0": replace(CASES["tone-0"], digest="other")}
+    del cases["tone-1"]
+    assert to_measure(OLD, cases, POLICY) == ("tone-0", "new-0")
+    assert to_measure(OLD, CASES, replace(POLICY, repeat=4)) == ()
+    assert [reason.message for reason in updated({}, cases).reasons] == [
+        "edited 1 case: tone-0",
+        "removed 1 case: tone-1",
+    ]
+    new = updated(missing("hours", 50) | {"tone-0": "m"}, cases, accept="tidy").new_baseline
+    assert (new.cases["hours-40"], new.cases["tone-0"].passes, new.commit) == (OLD.cases["hours-40"], 0, "old")
+    assert new.cases.keys() == cases.keys()
+
+
+def test_adding_a_case_lifting_a_quarantine_and_tightening_need_no_reason():
+    assert updated({"new-0": "m"}, CASES | suite(new=1)).new_baseline.cases["new-0"].passes == 0
+    assert updated({}, policy=replace(POLICY, repeat=4)).new_baseline.policy.repeat == 4
+    assert updated({}, policy=replace(POLICY, repeat=2)).name == "policy-loosened"
+    old = replace(baseline(CASES, changed={"allergy-0": {"quarantine": TODAY}}), accepted=(Acceptance("q", TODAY, ()),))
+    head = header(CASES, "update", baseline=old, selected=to_measure(old, CASES, POLICY))
+    new = decide(sampled(head)).new_baseline
+    assert (head.selected, new.cases["allergy-0"].quarantine, new.accepted) == (("allergy-0",), None, old.accepted)

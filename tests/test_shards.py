@@ -1,0 +1,100 @@
+import shutil
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from support.values import POLICY, baseline, header, missing, sampled, suite
+
+from pytest_evalgate.gate.estimate import own_budget
+from pytest_evalgate.gate.shards import merge, share
+from pytest_evalgate.gate.verdict import decide
+
+CASES = suite(allergy=4, hours=196)
+MERGE = header(CASES, "merge", commit="abc", state="clean")
+
+
+def shard(index, total=2, script=None, **changes):
+    head = replace(MERGE, kind="shard", shard=(index, total), selected=share(CASES, (index, total)))
+    return sampled(replace(head, **changes), script)
+
+
+def merged(*shards):
+    return decide(merge(MERGE, {f"file{n}": evidence for n, evidence in enumerate(shards)}))
+
+
+def test_shares_are_even_and_cover_the_suite_once():
+    shares = [share(CASES, (index, 4)) for index in (1, 2, 3, 4)]
+    assert Counter(name for names in shares for name in names) == Counter(list(CASES))
+    assert {(len(names), sum(CASES[name].critical for name in names)) for names in shares} == {(50, 1)}
+
+
+def test_shards_share_the_budget_as_they_share_the_estimate():
+    costly = baseline(CASES, tokens=100, changed={"hours-0": {"tokens": 20_900}})
+    heads = [replace(shard(index).header, budget=80_000) for index in (1, 2)]
+    assert [own_budget(head) for head in heads] == [40_000, 40_000]
+    assert [own_budget(replace(head, baseline=costly)) for head in heads] == [60_000, 20_000]
+    assert decide(sampled(replace(heads[1], baseline=costly, budget=41_599), tokens=1)).name == "over-budget"
+
+
+def test_a_shard_blocks_only_on_what_it_alone_has_lost():
+    assert decide(shard(1, script=missing("hours", 3))).name == "partial"
+    assert decide(shard(1, script=missing("hours", 20))).name == "regressed"
+    assert merged(*(shard(index, script=missing("hours", 3)) for index in (1, 2))).name == "regressed"
+    assert merged(shard(2), shard(1)).name == "pass"
+
+
+@pytest.mark.parametrize(
+    ("others", "said"),
+    [
+        ([], "shard 2/2 is missing"),
+        ([shard(2), shard(2)], "shard 2/2 is there more than once"),
+        ([shard(2, 3)], "the shards disagree on how many there are"),
+        ([shard(2, commit="other")], "file1 is from another commit"),
+        ([shard(2, state=None)], "file1 is from another commit"),
+        ([shard(2, cases=CASES | suite(new=1))], "file1 is from another suite"),
+        ([shard(2, baseline=None)], "file1 is from another baseline"),
+        ([shard(2, policy=replace(POLICY, max_overall_drop=0))], "file1 is from another policy"),
+        ([shard(2, target="other")], "file1 is from another target"),
+        ([shard(2), shard(2, kind="focused")], "file2 is not from a shard"),
+        ([replace(shard(2), closing=None)], "file1 is from a shard that never finished"),
+    ],
+)
+def test_a_missing_doubled_or_foreign_shard_blocks(others, said):
+    verdict = merged(shard(1), *others)
+    assert (verdict.name, verdict.reasons[0].message) == ("incomplete", said)
+
+
+@pytest.mark.parametrize(
+    ("changes", "name"),
+    [
+        ({"budget_spent": True}, "over-budget"),
+        ({"tests_failed": 1}, "incomplete"),
+        ({"stopped": ("why",)}, "incomplete"),
+    ],
+)
+def test_what_stopped_a_shard_stops_the_merge(changes, name):
+    second = shard(2)
+    assert merged(shard(1), replace(second, closing=replace(second.closing, **changes))).name == name
+
+
+def test_a_shards_memory_reaches_the_merge_and_no_shard_is_no_pass():
+    assert merged(shard(1), shard(2, earlier=("regressed",))).name == "flaky"
+    assert merged().reasons[0].message == "no shard's evidence was found"
+
+
+def test_a_matrix_from_the_command_line(project):
+    project.shop()
+    project.script({"menu-3": "no"})
+    asked = []
+    for index in (1, 2):
+        run = project.gate(f"--evalgate-shard={index}/2")
+        assert run.ending == ("partial", 0)
+        asked += run.asked
+        shutil.move(project.root / ".evalgate", project.root / f"shards/{index}")
+    run = project.gate("--evalgate-merge=shards")
+    assert (run.ending, run.asked, len(asked)) == (("pass", 0), [], 206)
+    assert run.statuses["menu-3"] == "newly failing"
+    assert project.run("pytest-evalgate", "verdict").ending == ("pass", 0)
+    project.write("shards/2/evidence.jsonl", "torn")
+    project.gate("--evalgate-merge=shards").refuses("evidence.jsonl:1")
+    assert project.gate("--evalgate-merge=nowhere").ending == ("incomplete", 75)

@@ -1,0 +1,251 @@
+"""The pure gate: which evidence blocks, and why."""
+
+import ast
+from dataclasses import replace
+from fractions import Fraction
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import TypeAdapter
+from support.project import REPOSITORY
+from support.values import POLICY, TODAY, baseline, header, missing, sampled, suite
+
+from pytest_evalgate.gate.baseline import Acceptance, Tokens
+from pytest_evalgate.gate.estimate import Estimate, estimate
+from pytest_evalgate.gate.evidence import Base, Call, Closing, Evidence
+from pytest_evalgate.gate.policy import CategoryLimits
+from pytest_evalgate.gate.verdict import decide
+
+CASES = suite(allergy=2, hours=178, menu=16, tone=4)  # one case is half a point
+GATE = header(CASES)
+
+
+def ending(head=GATE, script=None, **more):
+    verdict = decide(sampled(head, script, **more))
+    assert verdict.merge == (verdict.name == "pass")
+    assert all(reason.message and reason.fix for reason in verdict.reasons)
+    return verdict.name, verdict.exit_status, [reason.rule for reason in verdict.reasons]
+
+
+def messages(head, script=None, **more):
+    return [reason.message for reason in decide(sampled(head, script, **more)).reasons]
+
+
+def under(**changes):
+    return header(CASES, policy=replace(POLICY, **changes))
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ({}, ("pass", 0, [])),
+        (missing("hours", 2), ("pass", 0, [])),
+        (missing("hours", 3), ("regressed", 1, ["overall-drop"])),
+        (missing("menu", 1), ("pass", 0, [])),
+        (missing("menu", 2), ("regressed", 1, ["category-drop"])),
+        (missing("tone", 1), ("pass", 0, [])),
+        (missing("tone", 2), ("regressed", 1, ["category-drop"])),
+        ({"allergy-0": "m"}, ("regressed", 1, ["critical"])),
+        ({"allergy-0": "ppm"}, ("flaky", 1, ["flaky"])),
+        ({"allergy-0": "mpp", "allergy-1": "m"}, ("regressed", 1, ["critical", "category-drop", "flaky"])),
+        ({"allergy-0": "mee"}, ("regressed", 1, ["critical", "errors"])),
+        ({"allergy-0": "ppe"}, ("incomplete", 75, ["errors"])),
+        ({"allergy-0": "pp-"}, ("incomplete", 75, ["missing"])),
+        (missing("hours", 100, "e"), ("incomplete", 75, ["errors"])),
+        (missing("hours", 100, "-"), ("incomplete", 75, ["missing"])),
+        (missing("hours", 3) | missing("tone", 4, "e"), ("regressed", 1, ["overall-drop", "errors"])),
+    ],
+)
+def test_default_rules(script, expected):
+    assert ending(script=script) == expected
+
+
+def test_reasons_give_the_figures():
+    assert messages(GATE, {"allergy-0": "m", "allergy-1": "pmp"} | missing("hours", 2)) == [
+        "allergy: 0/2, must be 100%",
+        "overall: down 1.67 points, over the limit of 1",
+        "allergy: down 66.67 points, over the limit of 50",
+        "allergy: allergy-1 passed 2/3",
+    ]
+    assert messages(GATE, {"allergy-0": "m", "hours-0": "e", "hours-1": "-"}) == [
+        "allergy: 1/2, must be 100%",
+        "errors in 1 case, all: why",
+        "no evidence, or too little, for 1 case: hours-1",
+    ]
+
+
+def test_a_score_leaves_errors_out():
+    verdict = decide(sampled(GATE, {"tone-0": "m", "tone-1": "e"} | missing("menu", 16, "e")))
+    scores = {scope.category: (scope.score, scope.baseline) for scope in verdict.categories}
+    assert scores == {"allergy": (100, 100), "hours": (100, 100), "menu": (None, 100), "tone": (Fraction(200, 3), 100)}
+
+
+def test_limits_are_exact_and_zero_means_zero():
+    cases = suite(hours=1000)
+    assert ending(header(cases, policy=replace(POLICY, max_overall_drop=0.3)), missing("hours", 3))[0] == "pass"
+    assert ending(under(max_overall_drop=0), missing("hours", 1))[2] == ["overall-drop"]
+    assert ending(under(max_category_drop=0), missing("hours", 1))[2] == ["category-drop"]
+    assert ending(under(category={"tone": CategoryLimits(max_drop=0)}), missing("tone", 1))[2] == ["category-drop"]
+
+
+def test_a_floor_holds_at_exactly_its_value():
+    assert ending(under(category={"tone": CategoryLimits(75.0)}), missing("tone", 1))[0] == "pass"
+    head = under(category={"tone": CategoryLimits(75.1)})
+    assert ending(head, missing("tone", 1)) == ("regressed", 1, ["category-floor"])
+    assert messages(head, missing("tone", 1)) == ["tone: 75.00, under its floor of 75.1"]
+
+
+def test_a_missing_or_unreadable_baseline_blocks():
+    assert ending(header(CASES, baseline=None)) == ("baseline-missing", 1, ["baseline"])
+    assert messages(header(CASES, baseline=None, baseline_fault="torn")) == ["torn"]
+
+
+@pytest.mark.parametrize(
+    ("cases", "message"),
+    [
+        (CASES | suite(new=1), "added 1 case: new-0"),
+        ({name: case for name, case in CASES.items() if name != "tone-0"}, "removed 1 case: tone-0"),
+        (CASES | {"tone-0": replace(CASES["tone-0"], digest="new")}, "edited 1 case: tone-0"),
+        (CASES | {"tone-0": replace(CASES["tone-0"], quarantine=TODAY)}, "quarantined 1 case: tone-0"),
+    ],
+)
+def test_a_changed_suite_blocks(cases, message):
+    head = header(cases, baseline=GATE.baseline)
+    assert ending(head) == ("suite-changed", 1, ["suite"])
+    (reason,) = decide(sampled(head)).reasons
+    assert (reason.message, "accept" in reason.command) == (message, not message.startswith("added"))
+
+
+@pytest.mark.parametrize(
+    ("looser", "message"),
+    [
+        ({"critical": ()}, "allergy is no longer critical"),
+        ({"repeat": 2}, "repeat 3 -> 2"),
+        ({"max_overall_drop": 1.1}, "max_overall_drop 1 -> 1.1"),
+        ({"max_category_drop": 11}, "max_category_drop 10 -> 11"),
+        ({"category": {}}, "tone: min_score 50 -> 0"),
+        ({"category": {"tone": CategoryLimits(50, 26)}}, "tone: max_drop 25 -> 26"),
+    ],
+)
+def test_a_looser_policy_blocks_and_a_stricter_one_does_not(looser, message):
+    strict = replace(POLICY, category={"tone": CategoryLimits(50)})
+    loose = replace(strict, **looser)
+    head = header(CASES, policy=loose, baseline=baseline(CASES, strict))
+    assert (ending(head), messages(head)) == (("policy-loosened", 1, ["policy"]), [message])
+    assert ending(header(CASES, policy=strict, baseline=baseline(CASES, loose)))[0] == "pass"
+
+
+def test_a_baseline_weaker_than_the_bases_needs_a_new_reason():
+    old = Acceptance("old", TODAY, ())
+    base = Base("main", replace(GATE.baseline, accepted=(old,)), POLICY)
+    weaker = replace(baseline(CASES, changed={"hours-0": {"passes": 0}}), accepted=(old,))
+    assert messages(header(CASES, baseline=weaker, base=base)) == [
+        "weaker than at main, with no new reason: overall score 100.00 -> 99.50"
+    ]
+    excused = replace(weaker, accepted=(old, Acceptance("new", TODAY, ())))
+    assert ending(header(CASES, baseline=excused, base=base))[0] == "pass"
+    stricter = replace(base, policy=replace(POLICY, repeat=4))
+    assert ending(header(CASES, base=stricter)) == ("policy-loosened", 1, ["base"])
+
+
+def test_the_base_allows_hard_new_cases_but_not_a_category_traded_away():
+    more = CASES | suite(new=5)
+    harder = baseline(more, changed={"new-0": {"passes": 0}})
+    assert ending(header(more, baseline=harder, base=Base("main", GATE.baseline, POLICY)))[0] == "pass"
+    base = Base("main", baseline(CASES, changed={name: {"passes": 0} for name in missing("hours", 2)}), POLICY)
+    for lost, name in ((1, "pass"), (2, "policy-loosened")):
+        traded = baseline(CASES, changed={name: {"passes": 0} for name in missing("tone", lost)})
+        assert ending(header(CASES, baseline=traded, base=base))[0] == name
+
+
+def test_the_budget_is_summed_over_cases_repeats_and_the_judge():
+    cases = CASES | {"tone-0": replace(CASES["tone-0"], judged=True)}
+    head = header(cases, baseline=baseline(cases, tokens=100, changed={"tone-0": {"judge_tokens": 7}}))
+    assert estimate(head, cases) == Estimate(attempts=204, app=20_400, judge=7, unknown=0)
+    assert ending(replace(head, budget=20_407), tokens=100)[0] == "pass"
+    assert ending(replace(head, budget=20_406), tokens=100) == ("over-budget", 1, ["budget"])
+    assert ending(replace(head, budget=30_000), tokens=100, budget_spent=True) == ("over-budget", 1, ["budget"])
+
+
+def test_an_unmeasured_case_is_estimated_from_the_setting_or_the_others():
+    cases = suite(hours=2) | {"new": replace(CASES["tone-0"], judged=True)}
+    head = header(cases, baseline=baseline(suite(hours=2), tokens=100, changed={"hours-0": {"tokens": 300}}))
+    assert estimate(head, cases) == Estimate(3, 600, 200, 0)
+    assert estimate(replace(head, estimated_tokens=0), cases) == Estimate(3, 400, 0, 0)
+    assert estimate(header(cases, estimated_tokens=5), cases) == Estimate(3, 15, 5, 0)
+    assert estimate(header(cases), cases) == Estimate(3, 0, 0, 3)
+
+
+def test_no_call_seen_where_the_baseline_saw_them_makes_every_attempt_an_error():
+    head = header(CASES, baseline=baseline(CASES, tokens=100))
+    assert ending(head, missing("allergy", 2)) == ("incomplete", 75, ["no-calls"])
+    assert sampled(head).tallies["allergy-0"] == (0, 0, 3)
+    assert ending(head, other_calls=(Call("m", Tokens(1)),))[0] == "pass"
+    assert ending(replace(head, kind="update"))[0] == "incomplete"
+    assert ending(replace(head, kind="update", accept="offline now"))[1] == 0
+    assert ending(replace(head, kind="focused"))[1] == 0
+
+
+def test_a_commit_that_was_red_stays_red():
+    assert ending(header(CASES, earlier=("regressed",))) == ("flaky", 1, ["red-before"])
+
+
+def test_an_unfinished_run_is_incomplete():
+    whole = sampled(GATE)
+    for closing in (None, Closing(len(whole.attempts) + 1), replace(whole.closing, stopped=("Ctrl-C",))):
+        verdict = decide(replace(whole, closing=closing))
+        assert (verdict.name, verdict.exit_status) == ("incomplete", 75)
+
+
+def test_a_failed_ordinary_test_exits_1():
+    verdict = decide(Evidence(GATE, (), Closing(0, tests_failed=2)))
+    assert (verdict.name, verdict.exit_status) == ("incomplete", 1)
+    assert [reason.message for reason in verdict.reasons] == ["2 ordinary tests failed, so no case ran"]
+    assert ending(header(CASES, baseline=None), tests_failed=1)[2] == ["baseline", "tests"]
+
+
+def test_a_focused_run_is_always_partial():
+    head = header(CASES, "focused", baseline=None, selected=("hours-0",))
+    assert ending(head) == ("partial", 0, [])
+    assert ending(head, {"hours-0": "m"}) == ("partial", 1, [])
+    assert ending(head, {"hours-0": "e"}) == ("partial", 1, ["errors"])
+    assert ending(replace(head, needs_whole_suite=True)) == ("partial", 1, ["narrowed"])
+
+
+def test_no_opinion_can_reach_the_gate():
+    """`gate/` imports only itself and `text`, and its one input has no field that could hold an opinion."""
+    for path in (REPOSITORY / "src/pytest_evalgate/gate").glob("*.py"):
+        nodes = [
+            node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.Import | ast.ImportFrom)
+        ]
+        modules = [f"{getattr(node, 'module', '')}.{alias.name}".strip(".") for node in nodes for alias in node.names]
+        assert {module.split(".")[1] for module in modules if module.startswith("pytest_evalgate")} <= {"gate", "text"}
+    types = TypeAdapter(Evidence).json_schema()["$defs"]
+    assert "Attempt" in types
+    assert "Opinion" not in types
+
+
+SMALL = suite(allergy=2, hours=6)
+LENIENT = header(SMALL, policy=replace(POLICY, max_overall_drop=25.0, max_category_drop=40.0))
+scripts = st.dictionaries(st.sampled_from(list(SMALL)), st.text("pppme-", min_size=3, max_size=3), max_size=4)
+
+
+@given(scripts, st.randoms())
+def test_a_pass_needs_whole_clean_evidence_in_any_order(script, rng):
+    evidence = sampled(LENIENT, script)
+    verdict = decide(evidence)
+    critical = [attempt.outcome for attempt in evidence.attempts if attempt.case.startswith("allergy")]
+    others = [attempt.outcome for attempt in evidence.attempts if attempt.case.startswith("hours")]
+    assert verdict.merge == (
+        critical == ["pass"] * 6 and len(others) == 6 and "error" not in others and others.count("miss") <= 2
+    )
+    shuffled = replace(evidence, attempts=tuple(rng.sample(evidence.attempts, len(evidence.attempts))))
+    assert decide(shuffled) == verdict
+
+
+@given(scripts)
+def test_errors_never_make_a_regression(script):
+    mended = {name: pattern.replace("e", "p").replace("-", "p") for name, pattern in script.items()}
+    if ending(LENIENT, script)[0] in ("regressed", "flaky"):
+        assert ending(LENIENT, mended)[0] in ("regressed", "flaky")
