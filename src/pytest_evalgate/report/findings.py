@@ -34,11 +34,13 @@ class Finding(NamedTuple):
 
 
 def findings(evidence: Evidence) -> list[Finding]:
+    """In the order of the files, whatever order the cases ran in."""
     header, by_case = evidence.header, evidence.by_case
-    return [
+    found = (
         Finding(name, _status(header, name, tally), header.cases[name], tally, by_case.get(name, []))
         for name, tally in evidence.tallies.items()
-    ]
+    )
+    return sorted(found, key=lambda finding: (finding.case.file, finding.case.line))
 
 
 def must_pass(header: Header, name: str) -> bool:

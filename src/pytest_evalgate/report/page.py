@@ -9,7 +9,7 @@ from pytest_evalgate.report.escape import clip
 from pytest_evalgate.report.findings import Status
 from pytest_evalgate.report.model import Report
 
-REPLY_TEXT = 10_000_000  # characters in all, so that a browser still opens the page
+REPLY_TEXT = 4_000_000  # characters in all, so that a browser still opens the page
 
 
 def render(report: Report) -> str:

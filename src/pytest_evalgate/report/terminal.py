@@ -31,7 +31,7 @@ def failure_text(finding: Finding) -> str:
     worst = finding.worst
     parts = [*worst.problems, f"{finding.case.file}:{finding.case.line}: {finding.status}, {finding.passed} passed"]
     replies = {"input": finding.case.question, "reply": worst.reply, "passing reply": finding.passing_reply}
-    parts += [f"{label}: " + "\n  | ".join(text.splitlines()) for label, text in replies.items() if text]
+    parts += [f"{label}: " + "\n  | ".join(clip(text, 2000).splitlines()) for label, text in replies.items() if text]
     return block("\n".join(parts))
 
 

@@ -62,7 +62,13 @@ class Collection:
         self.suite, self.today = suite, today
         self.selected: dict[str, CaseItem] = {}
         self._files: list[CaseFile] = []
+        self._folders = {folder for path in suite.files for folder in path.parents}
         register_markers(config, {name for entry in suite.entries.values() for name in _markers(entry)})
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        """The way to the cases may lead through a folder that pytest skips, such as a hidden one."""
+        return False if collection_path in self._folders else None
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> CaseFile | None:
         if file_path not in self.suite.files:

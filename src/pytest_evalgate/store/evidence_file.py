@@ -24,7 +24,7 @@ class EvidenceWriter:
         self._file.flush()
 
     def write(self, records: Iterable[Attempt | Opinion | Closing]) -> None:
-        self._file.write(b"".join(b'{"%b":%b}\n' % (_KINDS[type(record)], to_json(record)) for record in records))
+        self._file.writelines(b'{"%b":%b}\n' % (_KINDS[type(record)], to_json(record)) for record in records)
         self._file.flush()
 
     def close(self) -> None:

@@ -15,6 +15,7 @@ from pytest_evalgate.text import excerpt, mask, quote
 OwnChecks = Mapping[str, Callable[[Reply, Any], bool]]
 
 _TEXT_CHECKS = (*PHRASE_CHECKS, "must_match", "must_not_match")
+_UNFOLDED = {"must_match", "must_not_match", "max_words"}
 _FENCE = re.compile(r"```[\w-]*+")
 _ESCAPE = re.compile(r'\\(?:[nrt]|(["\\]))')
 ABSENT: Any = object()
@@ -48,10 +49,10 @@ def _text_misses(case: Case, reply: Reply, seconds: float) -> Iterator[str]:
         return
     # In JSON text, an escaped line break would glue an "n" to the next word.
     readable = _ESCAPE.sub(lambda match: match[1] or " ", text) if text.startswith(("{", "[")) else text
-    folded = fold(readable)
-    if not folded:
+    if not (plain(readable[:20]) or plain(readable)):
         yield f"{', '.join(asked)}: the reply is empty"
         return
+    folded = "" if _UNFOLDED.issuperset(asked) else fold(readable)
     for phrase in case.must_contain:
         if not has_required(folded, phrase):
             yield f"must_contain: {quote(phrase)} is missing"

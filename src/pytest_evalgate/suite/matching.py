@@ -24,26 +24,31 @@ _MARKUP = [
     ("--", re.compile("--+"), "-"),
 ]
 _BEFORE_SIGN = r"\s(\[=:$\u20ac\xa3\xa5\u20b9\"'"
-_NUMBER = re.compile(rf"(?=[-.\d])(?:(?<![^{_BEFORE_SIGN}])(-?\.?))?(\d++(?:[.,]\d++)*+)")
+# A minus sign or a leading point belongs to the number only where a number could begin.
+_NUMBER = re.compile(rf"([-.\d](?:(?<=\d)|(?<![^{_BEFORE_SIGN}].)(?:(?<=-)\.)?\d)\d*+(?:[.,]\d++)*+)")
 _GROUPED = re.compile(r"[1-9](\d{0,2}(,\d{3})+|\d?(,\d\d)+,\d{3})(\.\d+)?")
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u31f0-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
 
 
 def plain(text: str) -> str:
     """The text without letter case, Unicode form, odd spaces, curly quotes, dash styles or Markdown emphasis."""
-    if not text.isascii():
+    if text.isascii():
+        text = text.lower()
+    else:
         for pattern, replacement in _TYPOGRAPHY:
             text = pattern.sub(replacement, text)
         text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
     for sign, pattern, replacement in _MARKUP:
         if sign in text:
             text = pattern.sub(replacement, text)
-    return " ".join(text.lower().split())
+    return " ".join(text.split())
 
 
 def fold(text: str) -> str:
     """Plain text with each number fenced by control characters, so that only its whole value can match."""
-    return _NUMBER.sub(lambda match: _fenced(match[0]), plain(text))
+    parts = _NUMBER.split(plain(text))
+    parts[1::2] = map(_fenced, parts[1::2])
+    return "".join(parts)
 
 
 @lru_cache(maxsize=4096)
