@@ -26,7 +26,7 @@ def check(returned, own=None, **fields):
         ({"equals": False}, False),
         ({"equals": {"a": [1]}}, '{"a": [1.0]}'),
         ({"must_match": ["^A-\\d+", "caf\u00e9"], "must_not_match": "B-"}, "A-17 cafe\u0301"),
-        ({"max_words": 2}, "two words"),
+        ({"max_words": 2.0}, "two words"),
         ({"fields": {"order.status": "late", "order.items.0.qty": 1, "order.note": None, "a.b": 2}}, ORDER),
         ({"fields": {"a": 1}}, 'Here:\n```python\nx = 1\n```\nand\n```json\n{"a": 1}\n```'),
         ({"json_schema": {"$defs": {"n": {"type": "integer"}}, "items": {"$ref": "#/$defs/n"}}}, "[1, 2]"),

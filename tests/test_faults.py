@@ -1,5 +1,6 @@
 """A provider's faults are errors, whatever the app makes of them."""
 
+import time
 from collections import Counter
 
 import pytest
@@ -91,6 +92,16 @@ def test_a_call_that_the_app_gave_up_on_is_an_error(app, provider):
         "    await asyncio.sleep(0 if text == 'hours-0' else 0.5)\n"
         "    if text == 'hours-0':\n        call.cancel()\n"
         "    await asyncio.wait([call])\n    return 'ok'\n",
+    )
+    assert list(app.gate().statuses.values()) == ["error", "passed", "passed"]
+
+
+def test_a_call_that_the_app_left_unanswered_is_an_error(app, provider):
+    provider.respond = lambda question, request: time.sleep(3 * (question == "hours-0")) or "ok"
+    app.write(
+        "bot.py",
+        HTTP_BOT + "from concurrent.futures import ThreadPoolExecutor, wait\n"
+        "def answer(text):\n    wait([ThreadPoolExecutor().submit(ask, text)], 0.3 if text == 'hours-0' else 60)\n    return 'ok'",
     )
     assert list(app.gate().statuses.values()) == ["error", "passed", "passed"]
 

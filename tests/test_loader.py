@@ -126,6 +126,7 @@ def test_a_schema_never_fetches_a_reference(provider):
     [
         {"cases.jsonl": f"\ufeff\r\n  {GOOD}\r\n\r\n"},
         {"cases.JSONL": GOOD},
+        {"\uff43ases.jsonl": GOOD},
         {"Cases.jsonl": unicodedata.normalize("NFD", GOOD), "._cases.jsonl": b"\0\5"},
         {"cases.jsonl": GOOD.replace("}", ', "turns": null, "rubric": null, "must_not_contain": []}')},
         {"cases.jsonl": GOOD, "orders.json": '{"fields": 1}', "README.md": GOOD},

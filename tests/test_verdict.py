@@ -183,7 +183,10 @@ def test_no_call_seen_where_the_baseline_saw_them_makes_every_attempt_an_error()
     assert sampled(head).tallies["allergy-0"] == (0, 0, 3)
     assert ending(head, other_calls=(Call("m", Tokens(1)),))[0] == "pass"
     assert ending(replace(head, kind="update"))[0] == "incomplete"
-    assert ending(replace(head, kind="update", accept="offline now"))[1] == 0
+    assert ending(replace(head, kind="update", accept="any reason"))[0] == "incomplete"
+    assert ending(head, dict.fromkeys(CASES, "e"))[2] == ["errors"]
+    added = replace(head, kind="update", cases=CASES | suite(new=1), selected=("new-0",))
+    assert [ending(replace(added, accept=reason))[1] for reason in ("", "needs no model")] == [75, 0]
     assert ending(replace(head, kind="focused"))[1] == 0
 
 

@@ -6,7 +6,6 @@ It is written once, as a generator of the steps that block. `hook.py` performs t
 import time
 from collections.abc import Collection, Generator
 from concurrent.futures import Future
-from itertools import count
 from typing import Any
 
 from pytest_evalgate.calls.answer import Answer, Content
@@ -60,10 +59,8 @@ class Meter:
             for candidate in running:
                 candidate.partly_seen = True
         if scope.role == "check":
-            return self._refuse(scope, request, CHECK_ASKED_A_MODEL)
-        # The same request twice in an attempt is two samples. A failed one frees its slot for the SDK's retry.
-        slot = next(slot for number in count() if (slot := f"{request.digest}.{number}") not in scope.slots)
-        scope.slots.add(slot)
+            return _refuse(scope, request.digest, CHECK_ASKED_A_MODEL)
+        slot = scope.take_slot(request.digest)
         replies = self._replies if own and self._may_replay(request) else None
         if replies and scope.key:
             if stored := replies.get(scope.key, slot):
@@ -73,12 +70,11 @@ class Meter:
             if scope.stored_before is None:
                 scope.stored_before = replies.knows(scope.key)
 
+        # It stands until the call succeeds: an app that gives up waiting may well hide that.
+        scope.faults[slot] = Fault(f"the app replied before its call to {request.model} was answered")
         content = None
         try:
-            answer, content = yield from self._live(scope, request)
-        except GeneratorExit:  # the app gave up waiting, and may well hide that
-            scope.faults[request.digest] = Fault(f"the app stopped waiting for its call to {request.model}")
-            raise
+            answer, content = yield from self._live(scope, request, slot)
         finally:
             if content is None:
                 scope.slots.discard(slot)
@@ -92,7 +88,9 @@ class Meter:
             return False
         return not request.stateful
 
-    def _live(self, scope: Scope, request: ModelRequest) -> Generator[Step, Any, tuple[Answer, Content | None]]:
+    def _live(
+        self, scope: Scope, request: ModelRequest, slot: str
+    ) -> Generator[Step, Any, tuple[Answer, Content | None]]:
         """The last answer, with its content if it is whole."""
         tries = 0
         while True:
@@ -103,7 +101,7 @@ class Meter:
                 if not admitted and scope.role != "judge":
                     self.halt = self.halt or BUDGET_SPENT
                 if not admitted or self.halt or scope.abandoned:
-                    return self._refuse(scope, request, self.halt or BUDGET_SPENT), None
+                    return _refuse(scope, slot, self.halt or BUDGET_SPENT), None
                 sent = scope.sent = time.monotonic()
                 answer: Answer = yield None
                 content = Content(answer) if answer.status == 200 else None
@@ -112,10 +110,10 @@ class Meter:
                     tokens = call.tokens.total
                     if content.complete:
                         self.answered(request.model, sent, call.tokens.output)
-                        return answer, content
-                if 300 <= answer.status < 400:  # the client follows it, and comes back here
-                    return answer, None
-                fault = scope.faults[request.digest] = fault_in(answer, request.model)
+                if (content and content.complete) or answer.status in (307, 308):  # the client follows a redirect
+                    del scope.faults[slot]
+                    return answer, content
+                fault = scope.faults[slot] = fault_in(answer, request.model)
                 if fault.fatal:
                     self.halt = self.halt or fault.message
             finally:
@@ -126,10 +124,6 @@ class Meter:
                 return answer, None
             with scope.queued():
                 yield wait_before_retry(answer, tries)
-
-    def _refuse(self, scope: Scope, request: ModelRequest, why: str) -> Answer:
-        scope.faults[request.digest] = Fault(why)
-        return refusal(why)
 
     def _count(self, scope: Scope, request: ModelRequest, content: Content, seconds: float | None) -> Call:
         """`seconds` is None for a replayed call."""
@@ -145,8 +139,12 @@ class Meter:
         (self.stray if scope.closed else scope).calls.append(call)
         if content.complete:
             scope.tool_calls += content.tool_calls
-            scope.faults.pop(request.digest, None)
         return call
+
+
+def _refuse(scope: Scope, slot: str, why: str) -> Answer:
+    scope.faults[slot] = Fault(why)
+    return refusal(why)
 
 
 def _holds_secret(answer: Answer, content: Content) -> bool:

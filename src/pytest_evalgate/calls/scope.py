@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import count
 from typing import Literal
 
 from pytest_evalgate.calls.faults import Fault
@@ -18,7 +19,7 @@ class Scope:
         self.role = role
         self.calls: list[Call] = []
         self.tool_calls: list[ToolCall] = []
-        self.faults: dict[str, Fault] = {}  # by request: one that later succeeds is struck out
+        self.faults: dict[str, Fault] = {}  # by slot: one that later succeeds is struck out
         self.slots: set[str] = set()
         self.stored_before: bool | None = None
         self.partly_seen = False  # a call that belongs to no attempt may have been this one's
@@ -35,6 +36,13 @@ class Scope:
         """The attempt's time, less what it spent queued by us."""
         with self._lock:
             return (self._queued_since if self._queues else time.monotonic()) - self.started - self._queued
+
+    def take_slot(self, request: str) -> str:
+        """The same request twice in an attempt is two samples. A failed one frees its slot for the SDK's retry."""
+        with self._lock:
+            slot = next(slot for number in count() if (slot := f"{request}.{number}") not in self.slots)
+            self.slots.add(slot)
+        return slot
 
     def overdue(self, timeout: float) -> bool:
         return self.seconds - self._behind > timeout

@@ -158,10 +158,10 @@ class Evidence:
     def blind(self) -> bool:
         """No model call was seen where the baseline saw them: the app may be hiding a missing key."""
         header = self.header
-        if header.kind == "focused" or header.accept or not header.baseline or not header.baseline.models:
+        if header.kind == "focused" or not header.baseline or not header.baseline.models or self.app_calls:
             return False
-        expected = any(line.tokens if (line := header.lines.get(a.case)) else True for a in self.attempts)
-        return expected and not self.app_calls
+        lines = (header.baseline.cases.get(a.case) for a in self.attempts if a.outcome != "error")
+        return any(line.tokens if line else not header.accept for line in lines)  # a new case may need no model
 
     @cached_property
     def by_case(self) -> dict[str, list[Attempt]]:

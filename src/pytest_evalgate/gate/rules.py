@@ -152,7 +152,9 @@ def gaps(evidence: Evidence) -> Iterator[Reason]:
         yield Reason("incomplete", "stopped", why, again)
 
     if evidence.blind:
-        fix = "Check the API key, and that the app hides no failed call. If it no longer calls a model that we can see:"
+        fix = "Check the API key, and that the app hides no failed call. If it is right, "
+        known = evidence.header.baseline and evidence.header.baseline.cases.keys() & evidence.tallies
+        fix += "delete the baseline and record anew:" if known else "say why:"
         yield Reason("incomplete", "no-calls", NO_CALL_SEEN, fix, update_command(evidence.header, accept=True))
     elif evidence.errors:
         causes = Counter(a.problems[0] for a in evidence.attempts if a.outcome == "error" and a.problems)

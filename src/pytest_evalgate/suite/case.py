@@ -21,10 +21,13 @@ CHECKS = (*LIST_CHECKS, "equals", "max_words", "fields", "json_schema", "checks"
 _NO_MEANING = {"note", "tags", "quarantine"}
 
 
+def _whole(value: Any) -> Any:
+    """Exporters write 60 as 60.0 in a column that has gaps."""
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
 def _as_text(value: Any) -> Any:
-    if type(value) is float and value.is_integer():
-        value = int(value)
-    return str(value) if type(value) in (int, float) else value
+    return str(_whole(value)) if type(value) in (int, float) else value
 
 
 def _phrases(value: Any) -> tuple[Any, ...]:
@@ -71,6 +74,7 @@ Patterns = Annotated[
 Tools = Annotated[
     tuple[ToolPattern, ...], BeforeValidator(_tools, json_schema_input_type=str | ToolPattern | list[str | ToolPattern])
 ]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
 Label = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | int)]
 
 
@@ -87,7 +91,7 @@ class Case(Strict):
     equals: Any = Field(default=None, description="The whole reply: text, or a JSON value.")
     must_match: Patterns = Field(default=(), description="The reply matches all of these regular expressions.")
     must_not_match: Patterns = Field(default=(), description="The reply matches none of these regular expressions.")
-    max_words: int | None = Field(default=None, ge=0, description="The most words that the reply may have.")
+    max_words: Count | None = Field(default=None, description="The most words that the reply may have.")
     fields: dict[str, Any] | None = Field(default=None, description="Expected values by dotted path.")
     json_schema: dict[str, Any] | None = Field(default=None, description="A JSON Schema for the reply.")
     must_call: Tools = Field(default=(), description="Tools that must be called.")

@@ -13,7 +13,7 @@ RESERVED = frozenset(
 
 @cache
 def category_name(written: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", written).lower().split())
+    return " ".join(unicodedata.normalize("NFKC", written).lower().split())
 
 
 @cache
