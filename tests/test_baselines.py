@@ -12,8 +12,26 @@ LIMIT = 9
 def short(reply, _):
     return len(reply.text) < LIMIT
 
+def logged(check):
+    return lambda *given: check(*given)
+
+@logged
+def decorated(reply, _):
+    return "walnut" not in reply.text
+
+class Rules:
+    def method(self, reply, _):
+        return self.helper(reply.text)
+
+    def helper(self, text):
+        return "almond" not in text
+
 def pytest_evalgate_checks():
-    return {"short": short, "used": lambda reply, _: bool(reply.text), "unused": lambda reply, _: 1 > 0}
+    banned = {"pecan", "cashew"}
+    def local(text):
+        return text not in banned
+    checks = {"short": short, "used": lambda reply, _: bool(reply.text), "unused": lambda reply, _: 1 > 0}
+    return checks | {"decorated": decorated, "method": Rules().method, "closure": lambda reply, _: local(reply.text)}
 """
 
 
@@ -95,6 +113,9 @@ def test_an_expired_quarantine_is_critical_again(project):
     [
         ("    return len(reply.text) <", '    """Doc."""\n    return len( reply.text )  \\\n <', "pass"),
         ("1 > 0", "2 > 0", "pass"),
+        ("walnut", "wall", "suite-changed"),
+        ("almond", "all", "suite-changed"),
+        ("pecan", "pea", "suite-changed"),
         ("< LIMIT", "<= LIMIT", "suite-changed"),
         ("LIMIT = 9", "LIMIT = 99", "suite-changed"),
         ("bool(reply.text)", "True", "suite-changed"),
@@ -102,7 +123,7 @@ def test_an_expired_quarantine_is_critical_again(project):
 )
 def test_the_source_of_own_checks_is_part_of_the_suite(project, old, new, verdict):
     project.write("conftest.py", CHECKS)
-    project.cases([{"input": "q", "checks": {"short": None, "used": None}}])
+    project.cases([{"input": "q", "checks": dict.fromkeys(["short", "used", "decorated", "method", "closure"])}])
     project.record()
     project.write("conftest.py", CHECKS.replace(old, new))
     assert project.gate().data["verdict"] == verdict
@@ -181,3 +202,29 @@ def test_files_in_format_1_open_whole(project):
     assert "allergy-0" in project.run("pytest-evalgate", "flakes").out
     assert "attempts: 4 tokens: 500" in project.pytest("--evalgate-plan").words
     assert "would stop" not in project.pytest("--evalgate-plan").words
+
+
+def test_killing_a_run_does_not_make_its_critical_miss_go_away(project):
+    project.shop()
+    project.write(
+        "bot.py",
+        project.read("bot.py").replace(
+            "    return reply", "    return reply if reply != 'die' else os.kill(os.getpid(), 9)"
+        ),
+    )
+    project.commit()
+    project.script({"allergy-0": "no", "hours-0": "die"})
+    assert project.gate("--evalgate-concurrency=1").data == {}
+    project.script()
+    assert project.gate().ending == ("flaky", 1)
+
+
+def test_an_update_shows_the_misses_that_it_records_and_a_floor_that_they_break(project):
+    project.settings(category={"hours": {"min_score": 90}})
+    project.cases(rows("hours", 1))
+    project.record()
+    project.cases(rows("hours", 2))
+    project.script({"hours-1": "We are shut"})
+    words = project.record().words
+    assert "reply We are shut" in words
+    assert "hours is recorded at 50.0. The gate blocks until it reaches 90." in words

@@ -54,7 +54,9 @@ def test_calls_from_the_apps_own_threads_are_metered_and_their_faults_count(app,
     )
     app.settings(concurrency=20)
     assert [(run.status, run.usage) for run in (app.gate(), app.gate())] == [(0, (40, 0, 4000))] * 2
-    provider.respond = lambda question, request: Fails(400) if question == "hours-7" else "ok"
+    first = iter([Fails(400)])
+    provider.respond = lambda question, request: next(first, "ok")
+    app.write("bot.py", app.read("bot.py").replace("args=[text]", "args=['the same for all']"))
     assert app.gate().ending == ("incomplete", 75)
 
 
@@ -121,3 +123,26 @@ def test_the_pace_widens_only_while_the_provider_keeps_up():
         assert parallel.limit == 8
         parallel.answered("m", 1, 50)
     assert parallel.limit == 9
+
+
+def test_a_request_that_has_grown_past_the_budget_is_not_sent(app, provider):
+    app.write("bot.py", HTTP_BOT + "answer = lambda text: ask(text + 'x' * 200_000 * (text == 'hours-39'))")
+    assert app.gate("--evalgate-budget=10000", "--evalgate-concurrency=1").ending == ("over-budget", 1)
+    assert len(provider.questions) == 39
+
+
+def test_workers_share_one_budget_within_an_attempt(app, provider):
+    app.write(
+        "bot.py", HTTP_BOT + "answer = lambda text: [ask(text) for _ in range(1 if text == 'hours-0' else 99)][0]"
+    )
+    run = app.gate("--evalgate-budget=5000", "--evalgate-concurrency=1", "-n2")
+    assert (run.ending, len(provider.questions)) == (("over-budget", 1), 50)
+
+
+def test_a_sync_call_inside_a_coroutine_does_not_wait_for_the_loop_that_it_holds(app):
+    app.write(
+        "bot.py",
+        HTTP_BOT + "other = httpx2.AsyncClient(base_url=client.base_url)\nasync def answer(text):\n"
+        "    await other.post('/v1/messages', json={'model': 'm', 'input': text})\n    return ask(text)",
+    )
+    assert app.gate("--evalgate-budget=20000").ending == ("pass", 0)

@@ -1,4 +1,5 @@
 import dataclasses
+from types import SimpleNamespace
 
 import pydantic
 import pytest
@@ -45,6 +46,11 @@ def test_passes(fields, returned):
         ({"must_contain": ["a", "48 hours"]}, "a day", 'must_contain: "48 hours" is missing'),
         ({"must_contain_any": ["x", "y"]}, "z", 'must_contain_any: none of ["x", "y"] is there'),
         ({"must_not_contain": "nut"}, "walnut", 'must_not_contain: "nut" is there'),
+        (
+            {"must_not_contain": "it's \u20ac50"},
+            '["It\\u2019s \\u20ac50"]',
+            'must_not_contain: "it\'s \u20ac50" is there',
+        ),
         ({"equals": "late"}, "not late", 'equals: expected "late", got "not late"'),
         ({"equals": 1}, True, "equals: expected 1, got true"),
         ({"equals": {"a": 1}}, {"a": 1, "b": 2}, 'equals: expected {"a": 1}, got {"a": 1, "b": 2}'),
@@ -78,6 +84,10 @@ def test_an_empty_reply_passes_no_text_check(fields, empty):
     ("fields", "returned"),
     [
         ({"must_not_call": "pay"}, "no call could be seen"),
+        (
+            {"must_not_call": "pay"},
+            SimpleNamespace(type="message", content=[SimpleNamespace(type="text", text="Paid")]),
+        ),
         ({"must_not_match": "^(a|aa)+$"}, "a" * 80 + "!"),
         ({"json_schema": {"pattern": "^(a+)+(?=b)\\1$"}}, '"' + "a" * 80 + '!"'),
         ({"checks": {"vague": None}}, "text"),

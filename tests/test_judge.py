@@ -68,3 +68,10 @@ def test_neither_a_rubric_alone_nor_a_check_that_asks_a_model_can_gate(project, 
     project.cases([{"id": "a", "input": "q", "checks": {"ask": None}}])
     run = project.pytest("evals")
     assert (run.statuses, provider.questions, "`rubric`" in run.out) == ({"a": "error"}, ["q"], True)
+
+
+def test_a_judge_whose_client_cannot_be_built_is_skipped(project):
+    project.settings(judge={"model": JUDGE})
+    project.cases(rows("tone", 1, rubric="Is it warm?"))
+    run = project.pytest("evals", ANTHROPIC_BASE_URL="http://127.0.0.1:no-port")
+    assert (run.status, "1 skipped" in run.words) == (0, True)

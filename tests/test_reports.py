@@ -153,3 +153,7 @@ def test_progress_waits_then_gives_done_misses_tokens_and_time_left(monkeypatch)
     now[0] = 10
     meter.add(attempts[1:])
     assert shown == ["attempts: 2/8 done, 1 missed, 1,200 tokens, 30 s left"]
+
+
+def test_an_incomplete_run_claims_no_change_in_the_score():
+    assert report(header(suite(hours=9)), missing("hours", 1, "e")).drop == ""

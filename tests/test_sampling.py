@@ -184,3 +184,14 @@ def test_adding_a_case_lifting_a_quarantine_and_tightening_need_no_reason():
     head = header(CASES, "update", baseline=old, selected=to_measure(old, CASES, POLICY))
     new = decide(sampled(head)).new_baseline
     assert (head.selected, new.cases["allergy-0"].quarantine, new.accepted) == (("allergy-0",), None, old.accepted)
+
+
+def test_an_update_does_not_pass_where_the_next_gate_run_would_block():
+    assert updated(missing("hours", 2) | missing("tone", 3, "mpppp")).name == "regressed"
+
+
+def test_an_app_that_never_replies_gets_no_baseline():
+    crashed = sampled(header(suite(hours=2), "update", baseline=None), missing("hours", 2))
+    assert [reason.rule for reason in decide(crashed).reasons] == ["no-reply"]
+    wrong = replace(crashed, attempts=tuple(replace(attempt, reply="no") for attempt in crashed.attempts))
+    assert decide(wrong).new_baseline.score == 0

@@ -100,6 +100,8 @@ def test_part_of_the_suite_is_no_gate_in_ci(project):
         (["--evalgate-update", "--evalgate-accept= "], "takes a reason and an update"),
         (["--evalgate", "--evalgate-budget=lots"], "token_budget"),
         (["--evalgate", "--evalgate-base=nowhere"], "no commit 'nowhere'"),
+        (["--evalgate-update", "--evalgate-accept=REASON"], "replace REASON"),
+        (["-m", "hours or huors"], "Did you mean 'hours'?"),
         (["--evalgate-fresh"], "starts no eval"),
     ],
 )
@@ -111,9 +113,11 @@ def test_a_command_that_makes_no_sense_is_refused(project, args, said):
 def test_no_earlier_verdict_stays_behind(project):
     project.shop()
     assert project.gate().ending == ("pass", 0)
-    project.settings(repeat="many")
-    assert project.gate().ending == (None, 4)
+    assert project.gate("--no-such-option").ending == (None, 4)
     assert project.run("pytest-evalgate", "verdict").status == 75
+    assert project.gate().ending == ("pass", 0)
+    project.settings(repeat="many")
+    assert project.pytest("evals").ending == (None, 4)
 
 
 def test_collect_only_lists_cases_and_calls_nothing(project):

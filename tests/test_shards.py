@@ -98,3 +98,9 @@ def test_a_matrix_from_the_command_line(project):
     project.write("shards/2/evidence.jsonl", "torn")
     project.gate("--evalgate-merge=shards").refuses("evidence.jsonl:1")
     assert project.gate("--evalgate-merge=nowhere").ending == ("incomplete", 75)
+
+
+def test_a_shard_that_saw_no_call_is_not_vouched_for_by_another():
+    head = replace(MERGE, baseline=baseline(CASES, tokens=100))
+    seeing, blind = (sampled(replace(shard(n).header, baseline=head.baseline), tokens=t) for n, t in ((1, 100), (2, 0)))
+    assert decide(merge(head, {"one": seeing, "two": blind})).name == "incomplete"

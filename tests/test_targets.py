@@ -211,3 +211,23 @@ def test_a_service_as_the_target(project, provider):
     written = run.out + project.read(".evalgate/evidence.jsonl")
     assert "abc-123-def-456" not in written
     assert "pin=4711" not in written
+
+
+def test_waiting_for_an_event_loop_that_other_attempts_block_is_no_timeout(project):
+    project.settings(timeout=1.5)
+    bot = "import asyncio, time\nasync def answer(text):\n    await asyncio.sleep(0)\n    time.sleep(0.1)\n    return 'ok'"
+    assert statuses(project, bot, cases=rows("case", 30)) == ["passed"] * 30
+
+
+def test_slow_neighbours_do_not_stretch_a_deadline(project):
+    project.settings(timeout=2)
+    bot = "import time\ndef answer(text):\n    time.sleep([0.1, 1.2, 3][int(text[-1])])\n    return 'ok'"
+    assert statuses(project, bot, cases=rows("case", 3))[2] == "error"
+
+
+def test_a_secret_that_the_app_loads_late_is_masked_and_one_error_is_told_once(project):
+    project.env["DB_PASSWORD"] = ""
+    bot = "import os\ndef answer(text):\n    os.environ['DB_PASSWORD'] = 'long' * 4\n    raise OSError('long' * 4)"
+    statuses(project, bot, cases=rows("case", 5))
+    assert "longlong" not in project.last.out + project.read(".evalgate/evidence.jsonl")
+    assert project.last.out.count("Captured traceback") == project.last.out.count("  error  the target raised") == 1

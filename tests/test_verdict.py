@@ -252,3 +252,8 @@ def test_errors_never_make_a_regression(script):
     mended = {name: pattern.replace("e", "p").replace("-", "p") for name, pattern in script.items()}
     if ending(LENIENT, script)[0] in ("regressed", "flaky"):
         assert ending(LENIENT, mended)[0] in ("regressed", "flaky")
+
+
+def test_a_baseline_that_lost_its_model_calls_is_weaker_than_the_bases():
+    head = header(CASES, base=Base("main", baseline(CASES, tokens=100), POLICY))
+    assert messages(head) == ["weaker than at main, with no new reason: no model call is seen any more"]

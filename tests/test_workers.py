@@ -50,7 +50,7 @@ def test_a_crashed_or_hung_worker_is_no_pass(app, trouble):
 
 
 def test_refusals_still_come_before_any_call(app):
-    app.gate("-n2", "--evalgate-target=bot:nothing").refuses("can't be imported")
+    app.gate("-n2", "--evalgate-target=bot:nothing").refuses("can't be loaded")
     app.gate("-n2", "-m", "nothing").refuses("no eval case is selected")
     app.cases(rows("allergy", 1))
     app.gate("-n2").refuses("suite-changed")

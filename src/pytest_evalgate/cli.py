@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 from pytest_evalgate.errors import Refusal
@@ -61,11 +61,8 @@ def verdict(folder: Path, verbose: bool) -> int:
         stored.verdict.unlink(missing_ok=True)
         print(block(f"evalgate: incomplete: {refusal}"))
         return TRY_AGAIN
-    if stored.store.exists():
-        with closing(Database(stored.store)) as database:
-            report = build_report(evidence, decide(evidence), opinions, History(database))
-    else:
-        report = build_report(evidence, decide(evidence), opinions, None)
+    with closing(Database(stored.store)) if stored.store.exists() else nullcontext() as database:
+        report = build_report(evidence, decide(evidence), opinions, History(database) if database else None)
     write_reports(report, stored)
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     for text, colour in terminal.render(report, shutil.get_terminal_size().columns, verbose):

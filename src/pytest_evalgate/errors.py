@@ -18,4 +18,4 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence naming the nearest known word, with a space before it; empty if none is near."""
     from difflib import get_close_matches
 
-    return "".join(f" Did you mean '{near}'?" for near in get_close_matches(word.lower(), sorted(known), 1))
+    return "".join(f" Did you mean '{near}'?" for near in get_close_matches(word.lower(), sorted({*known} - {word}), 1))

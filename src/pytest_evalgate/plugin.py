@@ -35,6 +35,16 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(hookspecs)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A broken conftest.py or a misspelt option ends pytest early. No old verdict may outlive that."""
+    given = early_config.known_args_namespace
+    if given.evalgate or given.evalgate_update:
+        from pytest_evalgate.session.opt_in import forget_early
+
+        forget_early(early_config)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     if config.option.help:
         return

@@ -11,24 +11,26 @@ MASK = "[masked]"
 
 _secrets: tuple[str, ...] = ()
 _variables = -1
+_watched: dict[str, str] = {}
 _lock = threading.Lock()
 
 
 def learn_secrets(*more: str) -> None:
     """Remember the environment's secrets, and `more`, for the life of the process."""
-    global _secrets, _variables
+    global _secrets, _variables, _watched
     with _lock:
         environment = dict(os.environ)
-        named = [value for name, value in environment.items() if name.upper().endswith(SECRET_NAMES)]
-        values = {value.strip() for value in (*named, *more) if len(value.strip()) >= SHORTEST_SECRET}
+        named = {name: value for name, value in environment.items() if name.upper().endswith(SECRET_NAMES)}
+        values = {value.strip() for value in (*named.values(), *more) if len(value.strip()) >= SHORTEST_SECRET}
         escaped = {json.dumps(value, ensure_ascii=plain)[1:-1] for value in values for plain in (True, False)}
         # Longest first, since one secret may hold another.
         _secrets = tuple(sorted({*_secrets, *values, *escaped}, key=len, reverse=True))
-        _variables = len(environment)
+        _variables, _watched = len(environment), named
 
 
 def mask(text: str) -> str:
-    if len(os.environ) != _variables:  # the app may load a .env file at any time
+    # The app may load a .env file at any time.
+    if len(os.environ) != _variables or any(os.environ.get(name) != value for name, value in _watched.items()):
         learn_secrets()
     for secret in _secrets:
         text = text.replace(secret, MASK)

@@ -4,6 +4,7 @@
 backend, and reaches clients that were built before the patch.
 """
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -67,6 +68,14 @@ def _carrying_scope(submit: Callable[..., Any]) -> Callable[..., Any]:
     return lambda pool, function, /, *args, **kwargs: submit(pool, within, current.get(), function, *args, **kwargs)
 
 
+def _blocks_a_loop() -> bool:
+    """A sync call inside a coroutine can't wait for other calls: they may need the loop that it holds."""
+    try:
+        return bool(sys.modules["asyncio"].get_running_loop())
+    except (KeyError, AttributeError, RuntimeError):
+        return False
+
+
 class _Metered:
     """Reads each live answer to its end, so that an app that stops early is still metered and replayable."""
 
@@ -78,7 +87,7 @@ class _Metered:
         if not call:
             return self._transport.handle_request(request)
         result: object = None
-        with closing(self._meter.handle(call)) as steps:
+        with closing(self._meter.handle(call, may_wait=not _blocks_a_loop())) as steps:
             try:
                 while True:
                     step = steps.send(result)
@@ -99,7 +108,7 @@ class _Metered:
         if not call:
             return await self._transport.handle_async_request(request)
         result: object = None
-        with closing(self._meter.handle(call)) as steps:
+        with closing(self._meter.handle(call, may_wait=True)) as steps:
             try:
                 while True:
                     step = steps.send(result)

@@ -13,7 +13,7 @@ from pytest_evalgate.calls.faults import TRIES, Fault, fault_in, refusal, wait_b
 from pytest_evalgate.calls.pace import Pace
 from pytest_evalgate.calls.request import BYTES_PER_TOKEN, PROVIDER_HOSTS, ModelRequest
 from pytest_evalgate.calls.scope import Scope, current
-from pytest_evalgate.calls.turnstile import Turnstile
+from pytest_evalgate.calls.turnstile import Admitter, Turnstile
 from pytest_evalgate.gate.baseline import Tokens
 from pytest_evalgate.gate.evidence import Call
 from pytest_evalgate.store.replies import Replies
@@ -25,13 +25,12 @@ Steps = Generator[Step, Any, Answer]
 
 BUDGET_SPENT = "the token budget is spent"
 CHECK_ASKED_A_MODEL = "a check called a model, and a model is never the gate. Ask the judge with `rubric` instead."
-SAME_BURST = 1.0  # seconds; a call sent this much later may still be ahead in the provider's queue
 
 
 class Meter:
     def __init__(self, pace: Pace, budget: int | None, replies: Replies | None, hosts: Collection[str]) -> None:
         self.pace = pace
-        self.turnstile = Turnstile(pace, budget)
+        self.turnstile: Admitter = Turnstile(pace, budget)
         self.running: set[Scope] = set()
         self.stray = Scope()  # for calls from threads that the app started itself
         self.halt: str | None = None  # why no further live call is made
@@ -40,15 +39,7 @@ class Meter:
         self._replies = replies
         self._hosts = {*PROVIDER_HOSTS, *hosts}
 
-    def answered(self, model: str, sent: float, output_tokens: int) -> None:
-        """Time that attempts spent behind our own calls in the provider's queue is time queued by us."""
-        if self.pace.answered(model, time.monotonic() - sent, output_tokens):
-            for scope in self.running.copy():
-                # Where no call is seen, a hung attempt looks like a queued one, so only close neighbours count.
-                if scope.sent > sent - (SAME_BURST if model else SAME_BURST / 20):
-                    scope.waited_behind_others()
-
-    def handle(self, request: ModelRequest) -> Steps:
+    def handle(self, request: ModelRequest, may_wait: bool) -> Steps:
         scope = own = current.get()
         if scope and scope.abandoned:
             return refusal("the attempt has timed out")
@@ -74,9 +65,10 @@ class Meter:
         scope.faults[slot] = Fault(f"the app replied before its call to {request.model} was answered")
         content = None
         try:
-            answer, content = yield from self._live(scope, request, slot)
+            answer, content = yield from self._live(scope, request, slot, may_wait)
         finally:
-            if content is None:
+            # Among stray calls, the same request again may be another attempt's, and must not strike this out.
+            if content is None and scope is not self.stray:
                 scope.slots.discard(slot)
         if content and replies and scope.key and not _holds_secret(answer, content):
             replies.put(scope.key, slot, answer.content_type, answer.body)
@@ -89,15 +81,17 @@ class Meter:
         return not request.stateful
 
     def _live(
-        self, scope: Scope, request: ModelRequest, slot: str
+        self, scope: Scope, request: ModelRequest, slot: str, may_wait: bool
     ) -> Generator[Step, Any, tuple[Answer, Content | None]]:
         """The last answer, with its content if it is whole."""
         tries = 0
         while True:
-            ticket, fault, tokens = self.turnstile.enter(request, scope), None, 0
+            ticket, fault, tokens = self.turnstile.enter(request, scope, may_wait), None, 0
             try:
-                with scope.queued():
-                    admitted = yield ticket.admitted
+                # Ended by the admission itself: a blocked event loop must not keep the deadline from running.
+                scope.enter_queue()
+                ticket.admitted.add_done_callback(lambda _: scope.leave_queue())
+                admitted = yield ticket.admitted
                 if not admitted and scope.role != "judge":
                     self.halt = self.halt or BUDGET_SPENT
                 if not admitted or self.halt or scope.abandoned:
@@ -109,7 +103,7 @@ class Meter:
                     call = self._count(scope, request, content, time.monotonic() - sent)
                     tokens = call.tokens.total
                     if content.complete:
-                        self.answered(request.model, sent, call.tokens.output)
+                        self._answered(request.model, sent, call.tokens.output)
                 if (content and content.complete) or answer.status in (307, 308):  # the client follows a redirect
                     del scope.faults[slot]
                     return answer, content
@@ -124,6 +118,13 @@ class Meter:
                 return answer, None
             with scope.queued():
                 yield wait_before_retry(answer, tries)
+
+    def _answered(self, model: str, sent: float, output_tokens: int) -> None:
+        """Time that attempts spent behind our own calls in the provider's queue is time queued by us."""
+        if self.pace.answered(model, time.monotonic() - sent, output_tokens):
+            for scope in self.running.copy():
+                if scope.sent > sent - self.pace.burst:
+                    scope.held_up(since=scope.sent)
 
     def _count(self, scope: Scope, request: ModelRequest, content: Content, seconds: float | None) -> Call:
         """`seconds` is None for a replayed call."""

@@ -17,6 +17,7 @@ class Pace:
         self.pushed_back = False
         self._ceiling = ceiling or WIDEST
         self._too_slow = timeout / 8
+        self.burst = min(1.0, timeout / 8)  # calls sent this close together may reach the provider in any order
         self._best: dict[str, float] = {}
         self._answers = 0
         self._lock = threading.Lock()

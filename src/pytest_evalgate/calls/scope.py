@@ -47,24 +47,30 @@ class Scope:
     def overdue(self, timeout: float) -> bool:
         return self.seconds - self._behind > timeout
 
-    def waited_behind_others(self) -> None:
-        """Until now, its call may have stood in the provider's queue behind other calls of ours."""
+    def held_up(self, since: float) -> None:
+        """From then until now it may have waited behind other attempts, at the provider or on the event loop."""
         with self._lock:
             now = time.monotonic()
-            self._behind += now - max(self.sent, self._behind_until)
+            self._behind += now - max(since, self.started, self._behind_until)
             self._behind_until = now
 
-    @contextmanager
-    def queued(self) -> Iterator[None]:
+    def enter_queue(self) -> None:
         with self._lock:
             self._queued_since = self._queued_since if self._queues else time.monotonic()
             self._queues += 1
+
+    def leave_queue(self) -> None:
+        with self._lock:
+            self._queues -= 1
+            self._queued += 0 if self._queues else time.monotonic() - self._queued_since
+
+    @contextmanager
+    def queued(self) -> Iterator[None]:
+        self.enter_queue()
         try:
             yield
         finally:
-            with self._lock:
-                self._queues -= 1
-                self._queued += 0 if self._queues else time.monotonic() - self._queued_since
+            self.leave_queue()
 
 
 current: ContextVar[Scope | None] = ContextVar("evalgate_scope", default=None)

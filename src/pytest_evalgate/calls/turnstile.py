@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import Future
+from typing import NamedTuple, Protocol
 
 from pytest_evalgate.calls.pace import Pace
 from pytest_evalgate.calls.request import ModelRequest
@@ -17,70 +18,94 @@ class Ticket:
         self.admitted.set_running_or_notify_cancel()  # so that a cancelled task can't cancel it under us
 
 
-class Turnstile:
-    def __init__(self, pace: Pace, budget: int | None) -> None:
-        self.budget = budget
-        self.spent = 0
-        self._pace = pace
-        self._lock = threading.Lock()
-        self._waiting: list[Ticket] = []
-        self._in_flight: dict[Ticket, int] = {}  # with the tokens reserved
-        self._costs: dict[str, tuple[int, int]] = {}  # by model: the last call's tokens, and the most
-        self._warm: set[str | None] = {None}
+class Admitter(Protocol):
+    """A turnstile, in this process or on the xdist controller."""
 
-    def enter(self, request: ModelRequest, owner: object) -> Ticket:
-        ticket = Ticket(request, owner)
-        with self._lock:
-            self._waiting.append(ticket)
-            self._admit()
-        return ticket
+    def enter(self, request: ModelRequest, owner: object, may_wait: bool) -> Ticket: ...
 
     def leave(self, ticket: Ticket, tokens: int, pushback: bool) -> int:
         """Settle a ticket, admitted or not. Returns how many other calls were in flight."""
+
+    def write_off(self, owner: object) -> None:
+        """A call that hangs must not keep its place once its attempt has timed out."""
+
+
+class _Measured(NamedTuple):
+    last_size: int
+    last_tokens: int
+    most_tokens: int
+
+
+class Turnstile:
+    def __init__(self, pace: Pace, budget: int | None) -> None:
+        self._pace, self._budget, self._spent = pace, budget, 0
+        self._lock = threading.Lock()
+        self._waiting: list[Ticket] = []
+        self._in_flight: dict[Ticket, int] = {}  # with the tokens reserved
+        self._measured: dict[str, _Measured] = {}  # by model
+        self._warm: set[str | None] = {None}
+
+    def enter(self, request: ModelRequest, owner: object, may_wait: bool) -> Ticket:
+        ticket = Ticket(request, owner)
+        with self._lock:
+            if may_wait:
+                self._waiting.append(ticket)
+                self._admit()
+            else:
+                self._decide(ticket)
+        return ticket
+
+    def leave(self, ticket: Ticket, tokens: int, pushback: bool) -> int:
+        request = ticket.request
         with self._lock:
             if ticket in self._waiting:
                 self._waiting.remove(ticket)
+                ticket.admitted.set_result(False)
             if self._in_flight.pop(ticket, None) is not None:
-                self._warm.add(ticket.request.cache_prefix)  # even if it failed, or an outage would go in single file
+                self._warm.add(request.cache_prefix)  # even if it failed, or an outage would go in single file
             if tokens:
-                self.spent += tokens
-                model = ticket.request.model
-                self._costs[model] = (tokens, max(tokens, self._costs.get(model, (0, 0))[1]))
+                self._spent += tokens
+                most = self._measured[request.model].most_tokens if request.model in self._measured else 0
+                self._measured[request.model] = _Measured(request.size, tokens, max(tokens, most))
             others = len(self._in_flight)
             if pushback:
                 self._pace.push_back(others)
             self._admit()
             return others
 
-    def charge(self, tokens: int) -> None:
-        """For what another process spent."""
-        with self._lock:
-            self.spent += tokens
-
     def write_off(self, owner: object) -> None:
-        """A call that hangs must not keep its place once its attempt has timed out."""
         for ticket in self._in_flight.copy():
             if ticket.owner is owner:
                 self.leave(ticket, 0, pushback=False)
 
     def _admit(self) -> None:
         for ticket in list(self._waiting):
-            request = ticket.request
+            prefix = ticket.request.cache_prefix
             if self._pace.pushed_back and len(self._in_flight) >= self._pace.limit:
                 return
-            if request.cache_prefix not in self._warm and any(
-                other.request.cache_prefix == request.cache_prefix for other in self._in_flight
-            ):
+            if prefix not in self._warm and any(other.request.cache_prefix == prefix for other in self._in_flight):
                 continue
-            last, most = self._costs.get(request.model, (0, 0))
-            guess = request.size + request.most_output
-            reserve, fits = max(guess, most) if most else DOUBT * guess, True
-            if self.budget is not None:
-                if self._in_flight and self.spent + sum(self._in_flight.values()) + reserve > self.budget:
-                    return  # the calls in flight may cost less than they reserved
-                expected = last or request.size // 2
-                fits = self.spent < self.budget and self.spent + expected <= self.budget * SLACK
+            committed = self._spent + sum(self._in_flight.values()) + self._reservation(ticket.request)
+            if self._in_flight and self._budget is not None and committed > self._budget:
+                return  # the calls in flight may cost less than they reserved
             self._waiting.remove(ticket)
-            if fits:
-                self._in_flight[ticket] = reserve
-            ticket.admitted.set_result(fits)
+            self._decide(ticket)
+
+    def _decide(self, ticket: Ticket) -> None:
+        fits = self._budget is None or (
+            self._spent < self._budget
+            and self._spent + sum(self._expected(t.request) for t in (ticket, *self._in_flight)) <= self._budget * SLACK
+        )
+        if fits:
+            self._in_flight[ticket] = self._reservation(ticket.request)
+        ticket.admitted.set_result(fits)
+
+    def _reservation(self, request: ModelRequest) -> int:
+        """The most that the call could cost."""
+        guess, measured = request.size + request.most_output, self._measured.get(request.model)
+        return max(guess, measured.most_tokens, self._expected(request)) if measured else DOUBT * guess
+
+    def _expected(self, request: ModelRequest) -> int:
+        """What the last call cost, plus most of what this request has grown by."""
+        last = self._measured.get(request.model, _Measured(0, 0, 0))
+        return last.last_tokens + max(0, request.size - last.last_size) * 3 // 4

@@ -69,4 +69,5 @@ def baseline_changes(old: Baseline, new: Baseline) -> list[Change]:
         *case_changes(old.cases, new.cases),
         *policy_changes(old.policy, new.policy, new.cases),
         *score_changes(old, new),
+        *[Change("no model call is seen any more", True)] * bool(old.models and not new.models),
     ]

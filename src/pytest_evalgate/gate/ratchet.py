@@ -27,14 +27,15 @@ def next_baseline(evidence: Evidence) -> tuple[Baseline | None, list[Change]]:
     """The baseline that an unblocked update writes, or None to leave the old one, and how the two differ."""
     header, old = evidence.header, evidence.header.baseline
     new = Baseline(header.policy, header.lines | _lines(evidence), header.commit, _models(evidence))
+    edited = old is not None and yardstick_changed(old, header.cases, header.policy)
+    if old and edited:
+        new = replace(new, commit=old.commit, models=old.models or new.models)
     if old is None:
         changes = [Change("added", False, header.selected)]
     else:
         changes = baseline_changes(old, new)
         new = replace(new, accepted=old.accepted)
-        if yardstick_changed(old, header.cases, header.policy):
-            new = replace(new, commit=old.commit, models=old.models or new.models)
-        elif new.score < old.score and not header.accept:
+        if new.score < old.score and not (edited or header.accept):
             return None, changes  # or small drops would pile up
     if header.accept:
         waived = [change.describe(most=1000) for change in changes if change.lowers]

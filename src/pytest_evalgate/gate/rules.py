@@ -47,10 +47,8 @@ def _yardstick(header: Header) -> Iterator[Reason]:
         return
     if baseline is None:
         if header.baseline_fault:
-            fix = "Take main's copy of the baseline and update it. To start anew instead:"
-            yield Reason(
-                "baseline-missing", "baseline", header.baseline_fault, fix, update_command(header, accept=True)
-            )
+            fix = "Check out main's copy of that file (or delete it, to start anew), then:"
+            yield Reason("baseline-missing", "baseline", header.baseline_fault, fix, update_command(header))
         elif not updating:
             message, fix = "there is no baseline to compare with", "Record one, and commit it:"
             yield Reason("baseline-missing", "baseline", message, fix, update_command(header))
@@ -62,7 +60,8 @@ def _yardstick(header: Header) -> Iterator[Reason]:
         if change.lowers or not updating:
             yield Reason("suite-changed", "suite", change.describe(), "If that is meant, record it:", command)
     for change in loosened:
-        yield Reason("policy-loosened", "policy", change.describe(), "If that is meant, record it:", command)
+        fix = "Undo that in the settings or on the command line. If the settings are meant, record them:"
+        yield Reason("policy-loosened", "policy", change.describe(), fix, command)
 
 
 def changes_from_base(header: Header) -> list[Change]:
@@ -82,7 +81,7 @@ def new_reasons(header: Header) -> list[str]:
 def _against_base(header: Header) -> Iterator[Reason]:
     if header.base is None or new_reasons(header):
         return
-    fix = f"Take the baseline from {header.base.ref}, or give a reason:"
+    fix = f"Bring this branch up to date with {header.base.ref}, baseline and all, or give a reason:"
     for change in changes_from_base(header):
         if change.lowers:
             message = f"weaker than at {header.base.ref}, with no new reason: {change.describe()}"
@@ -108,6 +107,8 @@ def behaviour(evidence: Evidence, scopes: Sequence[Standing], finished: bool) ->
 
     if header.kind == "update" and len(header.selected) < len(header.cases):
         return  # the limits are about whole categories
+    if header.kind == "update" and finished and not any(a.reply or a.outcome == "pass" for a in evidence.attempts):
+        yield Reason("regressed", "no-reply", "no attempt gave a reply: such a baseline would pass anything", MEND)
     for scope in scopes:
         # Where sampling broke off, noise that it would have settled must not be taken for a regression.
         if scope.headroom < 0 if finished else clearly_broken(scope):
@@ -131,7 +132,7 @@ def _limits(header: Header, scope: Standing, critical_miss: bool) -> Iterator[Re
 def memory(header: Header) -> Iterator[Reason]:
     if header.earlier:
         message = f"this same commit was {header.earlier[0]} before, and a re-run doesn't change that"
-        fix = "Commit a fix. For a rare miss that you have looked into:"
+        fix = "Commit a change. For a rare miss that you have looked into:"
         yield Reason("flaky", "red-before", message, fix, update_command(header, accept=True))
 
 

@@ -66,6 +66,8 @@ def _for_update(evidence: Evidence) -> tuple[list[Job], bool]:
     ordinary = _ordinary(header)
     piloted = any(attempt.number < 0 for attempt in evidence.attempts)
     if not piloted and all(evidence.tallies[name].attempts == 1 for name in ordinary):
+        if _gate_would_block(evidence):
+            return [], False
         pilot = [Job(name, -number) for number in range(1, PILOT + 1) for name in ordinary]
         # A pilot scores nothing, so it is taken only if the rounds after it fit too.
         if _fits(evidence, pilot + _top_up(evidence, dict.fromkeys(ordinary, MOST_PASSES - PILOT))):
@@ -79,6 +81,14 @@ def _for_update(evidence: Evidence) -> tuple[list[Job], bool]:
         if _fits(evidence, jobs):
             return jobs, bool(ordinary) and (rounds < ROUNDS or not piloted)
     return [], True
+
+
+def _gate_would_block(evidence: Evidence) -> bool:
+    """Against a steady baseline a gate run sees only this first round, so the update must not pass on later ones."""
+    header = evidence.header
+    if not header.baseline or header.baseline.noisy or header.accept or len(header.selected) < len(header.cases):
+        return False
+    return any(standing.headroom < 0 for standing in standings(evidence))
 
 
 def per_round(evidence: Evidence) -> dict[str, int]:

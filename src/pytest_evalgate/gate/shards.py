@@ -23,7 +23,8 @@ def merge(header: Header, shards: Mapping[str, Evidence]) -> Evidence:
     stopped = [*(f"{where} {fault}" for where, fault in faults.items()), *_count_faults(numbers)]
     usable = list({shard.header.shard: shard for shard in usable}.values()) if len({n for _, n in numbers}) < 2 else []
 
-    attempts = tuple(attempt for shard in usable for attempt in shard.attempts)
+    # As each shard counted them: the calls that one saw must not vouch for another that saw none.
+    attempts = tuple(attempt for shard in usable for group in shard.by_case.values() for attempt in group)
     closing = combine([Closing(0, stopped=tuple(stopped)), *(shard.closing for shard in usable if shard.closing)])
     earlier = (*header.earlier, *(verdict for shard in usable for verdict in shard.header.earlier))
     return Evidence(replace(header, earlier=earlier), attempts, closing)

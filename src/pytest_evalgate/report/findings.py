@@ -1,5 +1,6 @@
 """What became of each case, in the words that every report uses."""
 
+from collections.abc import Iterable
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
@@ -43,6 +44,13 @@ def findings(evidence: Evidence) -> list[Finding]:
     return sorted(found, key=lambda finding: (finding.case.file, finding.case.line))
 
 
+def repeated_errors(found: Iterable[Finding]) -> set[str]:
+    """The cases whose error an earlier case has told already."""
+    errors = [finding for finding in found if finding.status == "error"]
+    first = {finding.worst.problems: finding.name for finding in reversed(errors)}
+    return {finding.name for finding in errors} - {*first.values()}
+
+
 def must_pass(header: Header, name: str) -> bool:
     return header.kind == "focused" or header.cases[name].critical
 
@@ -54,7 +62,8 @@ def _status(header: Header, name: str, tally: Tally) -> Status:
         return "error"
     line = header.lines.get(name)
     if tally.misses:
-        return "newly failing" if line and _worse(tally, line) else "tolerated"
+        news = _worse(tally, line) if line else header.kind == "update"  # an update shows the misses that it records
+        return "newly failing" if news else "tolerated"
     if not tally.passes:
         return "not run"
     return "newly fixed" if line and 2 * line.passes < line.attempts else "passed"

@@ -78,7 +78,10 @@ class Report:
     @cached_property
     def rows(self) -> list[Row]:
         scopes = [*self.verdict.categories, self.verdict.overall]
-        return [self._row(scope) for scope in scopes if self.evidence.attempts]
+        header = self.evidence.header
+        # After an edit an update measures a few cases, whose scores are not their categories'.
+        shown = self.evidence.attempts and (header.kind != "update" or len(header.selected) == len(header.cases))
+        return [self._row(scope) for scope in scopes if shown]
 
     def _row(self, scope: Standing) -> Row:
         header, tallies = self.evidence.header, self.evidence.tallies
@@ -87,21 +90,25 @@ class Report:
         about = (r for r in self.verdict.reasons if r.category == scope.category and (r.category or "drop" in r.rule))
         verdict: str = next((reason.verdict for reason in about), "")
         if header.kind == "focused" or scope.category in header.policy.critical:
-            rule = "100%"
+            excused = header.kind != "focused" and not all(header.cases[name].critical for name in scope.cases)
+            rule = "100% but quarantine" if excused else "100%"
         if header.kind == "focused" and any(tally.misses for tally in mine):
             verdict = "failed" if any(tally.misses and not tally.passes for tally in mine) else "flaky"
         if not verdict:
             verdict = "incomplete" if any(tally.errors or not tally.attempts for tally in mine) else "ok"
-        return Row(scope.category or "overall", _points(scope.baseline), _points(scope.score), rule, verdict)
+        before = None if header.shard else scope.baseline  # a share isn't comparable
+        return Row(scope.category or "overall", _points(before), _points(scope.score), rule, verdict)
 
     @property
     def drop(self) -> str:
         """The overall change with its margin."""
-        overall = self.verdict.overall
-        if overall.score is None or overall.baseline is None or self.evidence.header.kind in ("shard", "focused"):
+        overall, evidence = self.verdict.overall, self.evidence
+        whole = len(evidence.tallies) == len(evidence.header.cases) and not (evidence.errors or evidence.unmeasured)
+        if overall.score is None or overall.baseline is None or not whole:
             return ""
-        margin = f"+/-{overall.margin:.2f} at 95%" if overall.noise else "no noise seen"
-        return f"Overall change: {float(overall.score - overall.baseline):+.2f} points ({margin})."
+        return (
+            f"Overall change: {float(overall.score - overall.baseline):+.2f} points (+/-{overall.margin:.2f} at 95%)."
+        )
 
     @cached_property
     def yardstick(self) -> list[str]:
@@ -152,9 +159,7 @@ class Report:
         usage, attempts = self.usage, count(len(self.evidence.attempts), "attempt")
         if not usage.live_calls and not usage.replayed_calls:
             unseen = self.evidence.attempts and not self.evidence.errors
-            return (
-                f"{attempts}. No model call was {'seen, so budget and replay did not apply' if unseen else 'answered'}."
-            )
+            return f"{attempts}." + " No model call was seen, so budget and replay did not apply." * bool(unseen)
         text = f"{attempts}, {count(usage.live_calls, 'live call')}, {usage.replayed_calls:,} replayed, "
         text += count(usage.tokens, "token")
         return f"{text} ({usage.cost}), median latency {usage.latency:.2f} s." if usage.live_calls else f"{text}."
@@ -162,25 +167,24 @@ class Report:
     @cached_property
     def next_steps(self) -> list[Step]:
         header, overall = self.evidence.header, self.verdict.overall
-        steps = [Step(reason.fix, reason.command) for reason in self.verdict.reasons if reason.fix != MEND]
-        if missed := self.with_status("failed", "flaky") or (
-            self.verdict.reasons and self.with_status("newly failing")
-        ):
+        reasons = self.verdict.reasons
+        steps = [Step(MEND)] * any(reason.fix.startswith(MEND) for reason in reasons)
+        if missed := self.with_status("failed", "flaky") or (self.with_status("newly failing") if steps else []):
             repeat = " --evalgate-repeat=10" if missed[0].status == "flaky" else ""
             markers = " or ".join(list(dict.fromkeys(marker_name(f.case.category) for f in missed))[:3])
-            steps.insert(0, Step(f"{MEND} To try those cases:", f"{header.command} -m {shlex.quote(markers)}{repeat}"))
-        elif any(reason.fix == MEND for reason in self.verdict.reasons):
-            steps.insert(0, Step(MEND))
+            steps = [Step(f"{MEND} To try those cases:", f"{header.command} -m {shlex.quote(markers)}{repeat}")]
+        # One step for each command, however many reasons lead to it.
+        fixes = {
+            r.command or r.fix: Step(r.fix.removeprefix(MEND).strip(), r.command) for r in reasons if r.fix != MEND
+        }
+        steps += fixes.values()
         if fields := quarantine_fields(self.evidence):
             steps.append(Step("To go ahead for now, paste this into each critical case that missed:", fields))
         if self.verdict.new_baseline:
             steps.append(Step("Commit the baseline. The gate is:", f"{header.command} --evalgate"))
         if self.verdict.merge and overall.best - (overall.baseline or 0) > 1.5 * overall.margin:
             steps.append(Step("This run is clearly better than the baseline. Lock it in:", update_command(header)))
-        return [
-            Step(advice.removeprefix(f"{MEND} ") if n else advice, c)
-            for n, (advice, c) in enumerate(dict.fromkeys(steps))
-        ]
+        return steps
 
 
 def _points(score: Fraction | None) -> str:

@@ -4,7 +4,7 @@ import datetime
 import json
 from collections.abc import Iterator
 
-from pytest_evalgate.gate.baseline import Baseline
+from pytest_evalgate.gate.baseline import Baseline, mean_score
 from pytest_evalgate.gate.estimate import estimate
 from pytest_evalgate.gate.evidence import Evidence, Header
 from pytest_evalgate.gate.sampling import further_jobs, near_limit
@@ -19,7 +19,10 @@ def notes(evidence: Evidence, verdict: Verdict) -> Iterator[str]:
     if evidence.attempts:
         yield from _calls(evidence)
         yield from _sampling(evidence, verdict)
-    if baseline := verdict.new_baseline or (evidence.header.kind in ("gate", "merge") and evidence.header.baseline):
+    if verdict.new_baseline:
+        yield from _floors(verdict.new_baseline)
+    judged = evidence.attempts and evidence.header.kind in ("gate", "merge")
+    if baseline := verdict.new_baseline or (evidence.header.baseline if judged else None):
         yield from _fitness(baseline, evidence.header.policy.max_overall_drop)
 
 
@@ -67,6 +70,14 @@ def _sampling(evidence: Evidence, verdict: Verdict) -> Iterator[str]:
             f"No flip in {count(header.repeat, 'attempt')} a case. "
             f"That can't rule out a miss rate of up to {rate:.0%} (at 95% confidence)."
         )
+
+
+def _floors(baseline: Baseline) -> Iterator[str]:
+    """An update after an edit leaves most lines as they were, so it can't tell whether a floor holds today."""
+    for category in baseline.policy.category:
+        score = mean_score(line.share for line in baseline.cases.values() if line.category == category)
+        if score < (floor := baseline.policy.floor(category)):
+            yield f"{category} is recorded at {float(score):.1f}. The gate blocks until it reaches {float(floor):g}."
 
 
 def _fitness(baseline: Baseline, limit: float) -> Iterator[str]:

@@ -28,7 +28,7 @@ def plan(header: Header) -> Iterator[str]:
         yield f"budget:    {header.budget:,}"
     further = {
         "gate": f"Near a limit, a noisy suite takes up to {ROUNDS}.",
-        "update": f"An update takes up to {MOST_PASSES} passes.",
+        "update": f"An update takes up to {MOST_PASSES} times as many for cases that aren't critical.",
     }
     yield f"This is the first round, with no call replayed. {further.get(header.kind, '')}".strip()
     yield from budget_notes(header)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tabulate import tabulate
 
 from pytest_evalgate.report.escape import block, clip, for_console, visible
-from pytest_evalgate.report.findings import Finding
+from pytest_evalgate.report.findings import Finding, repeated_errors
 from pytest_evalgate.report.model import Report, Row
 from pytest_evalgate.text import some
 
@@ -79,7 +79,8 @@ class _Screen:
 
     def _cases(self) -> Iterator[Line]:
         failing = self._report.failing
-        shown = failing if self._everything else failing[:MOST_CASES]
+        repeats = repeated_errors(failing)
+        shown = failing if self._everything else [f for f in failing if f.name not in repeats][:MOST_CASES]
         for finding in shown:
             case, worst = finding.case, finding.worst
             title = f"{finding.name}: {finding.status}, {finding.passed} passed  {case.file}:{case.line}"
@@ -92,7 +93,7 @@ class _Screen:
             for label, text in details.items():
                 if text:
                     yield from self._wrapped(" ".join(text.split()), f"  {label:<7}", most=4 if label == "error" else 2)
-        if rest := [finding.name for finding in failing[len(shown) :]]:
+        if rest := [] if self._everything else [finding.name for finding in failing if finding not in shown]:
             yield from self._wrapped(f"{some(rest, 20)} (-v shows each)", "Also: ")
         if failing:
             yield Line("")

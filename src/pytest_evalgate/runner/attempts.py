@@ -69,7 +69,7 @@ class Attempts:
         try:
             reply = self._converse(case, scope)
             if not scope.calls:
-                self._meter.answered("", scope.started, len(reply.text) // 4)
+                self._meter.pace.answered("", scope.seconds, len(reply.text) // 4)
             scope.role = "check"
             problems = misses(case, reply, self._own, min(SLOWEST_PATTERN, self._settings.timeout / 2))
             outcome = "miss" if problems else "pass"
@@ -84,6 +84,7 @@ class Attempts:
 
         if faults := list(scope.faults.values()):  # whatever the app made of them
             outcome, problems = "error", list(dict.fromkeys(fault.message for fault in faults))
+            scope.printed.pop("traceback", None)  # it would only say the same, at length
             if faults[-1].transient:
                 self._note_outage(faults[-1].message)
         elif outcome != "error":
@@ -125,7 +126,7 @@ class Attempts:
                 if self._loop is None:
                     from pytest_evalgate.runner.loop import Loop
 
-                    self._loop = Loop(on_main_thread=self._settings.concurrency == 1)
+                    self._loop = Loop(self._meter.running, on_main_thread=self._settings.concurrency == 1)
             value = self._loop.resolve(value, scope)
         return as_reply(value)
 

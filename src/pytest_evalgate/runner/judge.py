@@ -1,6 +1,7 @@
 """Ask Claude for an opinion on each case that has a rubric."""
 
 import json
+import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -36,10 +37,12 @@ class Judged(NamedTuple):
 class Judging:
     def __init__(self, model: str, entries: Mapping[str, Entry], attempts: Mapping[str, Attempt], epoch: str) -> None:
         self._model, self._entries, self._attempts, self._epoch = model, entries, attempts, epoch
-        self._client = anthropic.Anthropic(max_retries=0)  # the meter retries
+        self._client: anthropic.Anthropic | None = None
+        self._lock = threading.Lock()
 
     def close(self) -> None:
-        self._client.close()
+        if self._client:
+            self._client.close()
 
     def scope(self, job: Job) -> Scope:
         return Scope(replay_key(f"{self._epoch} judge", job), role="judge")
@@ -48,6 +51,8 @@ class Judging:
         case = self._entries[job.case].case
         material = {"input": case.turns or case.input, "reply": self._attempts[job.case].reply, "rubric": case.rubric}
         try:
+            with self._lock:  # even building the client can fail, and that only skips the judge
+                self._client = self._client or anthropic.Anthropic(max_retries=0)  # the meter retries
             message = self._client.messages.create(
                 model=self._model,
                 max_tokens=1024,

@@ -2,19 +2,26 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterable
-from concurrent.futures import ThreadPoolExecutor
+import time
+import types
+from collections.abc import AsyncIterable, Coroutine, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from inspect import isawaitable
-from typing import Any
+from typing import Any, cast
 
 from pytest_evalgate.calls.pace import WIDEST
-from pytest_evalgate.calls.scope import Scope
+from pytest_evalgate.calls.scope import Scope, current
 from pytest_evalgate.suite.reply import TextStream
+
+BLOCKING = 0.01  # seconds between two awaits
+
+_Outcome = tuple[Any, BaseException | None]
 
 
 class Loop:
-    def __init__(self, on_main_thread: bool) -> None:
+    def __init__(self, running: set[Scope], on_main_thread: bool) -> None:
+        self._running = running
         self._loop = asyncio.new_event_loop()
         # The default pool has a few threads, and an attempt's wait for one would count against its timeout.
         self._loop.set_default_executor(ThreadPoolExecutor(WIDEST))
@@ -27,9 +34,9 @@ class Loop:
     def resolve(self, value: Any, scope: Scope) -> Any:
         """Await a coroutine, or gather an async stream."""
         if self._thread:
-            future = asyncio.run_coroutine_threadsafe(_outcome(value), self._loop)
-            scope.cancel = future.cancel
-            result, error = future.result()
+            done: Future[_Outcome] = Future()  # the task's own future is set only on the loop's next turn
+            scope.cancel = asyncio.run_coroutine_threadsafe(self._sharing(value, done), self._loop).cancel
+            result, error = done.result()
         else:
             task = self._loop.create_task(_outcome(value))
             try:
@@ -39,6 +46,29 @@ class Loop:
         if error:
             raise error
         return result
+
+    async def _sharing(self, value: Any, done: "Future[_Outcome]") -> None:
+        done.set_result(await self._timed(_outcome(value)))
+
+    @types.coroutine
+    def _timed(self, coroutine: Coroutine[Any, Any, _Outcome]) -> Generator[Any, Any, _Outcome]:
+        """Await it. While blocking code in one attempt holds the loop, the others are queued by us."""
+        mine, resume = current.get(), coroutine.send
+        value: Any = None
+        while True:
+            began = time.monotonic()
+            try:
+                awaited = resume(value)
+            except StopIteration as done:
+                return cast(_Outcome, done.value)
+            finally:
+                if time.monotonic() - began > BLOCKING:
+                    for scope in self._running.copy() - {mine}:
+                        scope.held_up(since=began)
+            try:
+                value, resume = (yield awaited), coroutine.send
+            except BaseException as error:
+                resume, value = cast(Any, coroutine.throw), error
 
     def close(self) -> None:
         if self._thread:
@@ -62,7 +92,7 @@ class Loop:
         self._loop.close()
 
 
-async def _outcome(value: Any) -> tuple[Any, BaseException | None]:
+async def _outcome(value: Any) -> _Outcome:
     """The exception is returned, since a SystemExit that left the task would stop the loop."""
     try:
         while isawaitable(value):

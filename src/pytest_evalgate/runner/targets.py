@@ -26,19 +26,25 @@ def describe(spec: str | UrlTarget | ModelTarget | None) -> str:
 
 
 def load_target(spec: str | UrlTarget | ModelTarget, root: Path, cleanup: ExitStack) -> Target:
+    try:
+        return _load(spec, root, cleanup)
+    except Refusal:
+        raise
+    except (Exception, SystemExit) as error:
+        hint = ' It is "package.module:function", relative to pyproject.toml.' if isinstance(spec, str) else ""
+        raise Refusal(
+            f"the target '{describe(spec)}' can't be loaded ({type(error).__name__}: {error}).{hint}"
+        ) from None
+
+
+def _load(spec: str | UrlTarget | ModelTarget, root: Path, cleanup: ExitStack) -> Target:
     if isinstance(spec, UrlTarget):
         from pytest_evalgate.runner.service import Service
 
         return cleanup.enter_context(Service(spec))
     if isinstance(spec, ModelTarget):
         return _claude(spec, root, cleanup)
-    try:
-        target: object = pkgutil.resolve_name(spec)
-    except (Exception, SystemExit) as error:
-        raise Refusal(
-            f"the target '{spec}' can't be imported ({type(error).__name__}: {error}). "
-            'It is "package.module:function", relative to pyproject.toml.'
-        ) from None
+    target: object = pkgutil.resolve_name(spec)
     if not callable(target):
         raise Refusal(f"the target '{spec}' is not a function. Write it as \"package.module:function\".")
     return target
@@ -49,10 +55,7 @@ def make_importable(root: Path) -> None:
 
 
 def _claude(spec: ModelTarget, root: Path, cleanup: ExitStack) -> Target:
-    try:
-        prompt = (root / spec.system_file).read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise Refusal(f"the target's system_file can't be read as UTF-8 text ({error}).") from None
+    prompt = (root / spec.system_file).read_text(encoding="utf-8-sig")
     import anthropic
 
     client = cleanup.enter_context(anthropic.Anthropic())

@@ -11,11 +11,11 @@ import pytest
 from pytest_evalgate.errors import Refusal, did_you_mean
 from pytest_evalgate.runner.bench import App
 from pytest_evalgate.session.fixture import target_fixture
-from pytest_evalgate.session.opt_in import argument_for, path_of, register_markers
+from pytest_evalgate.session.opt_in import argument_for, known_markers, path_of, register_markers
 from pytest_evalgate.session.options import Options
 from pytest_evalgate.suite.checks import OwnChecks
 from pytest_evalgate.suite.loader import Entry, Suite
-from pytest_evalgate.suite.names import marker_name
+from pytest_evalgate.suite.names import marker_name, one_typo_apart, wanted_markers
 from pytest_evalgate.suite.settings import Settings
 
 
@@ -63,7 +63,11 @@ class Collection:
         self.selected: dict[str, CaseItem] = {}
         self._files: list[CaseFile] = []
         self._folders = {folder for path in suite.files for folder in path.parents}
-        register_markers(config, {name for entry in suite.entries.values() for name in _markers(entry)})
+        markers = {name for entry in suite.entries.values() for name in _markers(entry)}
+        register_markers(config, markers)
+        for name in sorted(wanted_markers(config.option.markexpr) - known_markers(config)):
+            if near := sorted(marker for marker in markers if one_typo_apart(name, marker)):
+                raise Refusal(f"-m: no eval case is selected by '{name}'. Did you mean '{near[0]}'?")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:

@@ -1,7 +1,7 @@
 """Make the attempts that sampling asks for, write them down as they arrive, then ask the judge."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 
 from pytest_evalgate.advice import Opinion
@@ -26,6 +26,7 @@ class Measurement:
         self._header, self._writer, self._progress, self._most_failures = header, writer, progress, most_failures
         self._failed: set[str] = set()
         self._pricing = False
+        self.on_critical_miss: Callable[[], None] | None = None  # called once
 
     def sample(self, attempter: Attempter) -> None:
         jobs = first_jobs(self._header)
@@ -54,6 +55,11 @@ class Measurement:
     def _note(self, attempt: Attempt, printed: Mapping[str, str]) -> None:
         if attempt.outcome == "error" or (attempt.outcome == "miss" and must_pass(self._header, attempt.case)):
             self._failed.add(attempt.case)
+        # With no call seen, it may yet turn out to be a missing key that the app hid.
+        sure = attempt.calls or not (self._header.baseline and self._header.baseline.models)
+        if attempt.outcome == "miss" and self._header.cases[attempt.case].critical and sure and self.on_critical_miss:
+            self.on_critical_miss()
+            self.on_critical_miss = None
         if printed and attempt.number >= 0:
             sections = [(f"Captured {stream} attempt {attempt.number + 1}", text) for stream, text in printed.items()]
             self.printed.setdefault(attempt.case, []).extend(sections)

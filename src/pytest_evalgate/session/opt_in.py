@@ -2,6 +2,7 @@
 
 import gc
 import os
+from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -13,10 +14,20 @@ import pytest
 
 from pytest_evalgate.errors import Refusal
 from pytest_evalgate.project import NO_PROJECT, Project, find_project
+from pytest_evalgate.store.folder import Folder
 from pytest_evalgate.suite import files
 from pytest_evalgate.suite.names import RESERVED, marker_name, wanted_markers
 
-STARTERS = {f"--evalgate{name}" for name in ("", "-update", "-repeat", "-plan", "-shard", "-merge")}
+STARTERS = {f"--evalgate{name}" for name in ("", "-update", "-repeat", "-plan", "-shard", "-merge", "-accept")}
+_LOOKS_ONLY = (
+    "collectonly",
+    "setuponly",
+    "setupplan",
+    "showfixtures",
+    "show_fixtures_per_test",
+    "markers",
+    "cacheshow",
+)
 
 
 @contextmanager
@@ -28,6 +39,26 @@ def as_usage_error() -> Iterator[None]:
         from pytest_evalgate.text import mask
 
         raise pytest.UsageError(block(mask(str(refusal)))) from None
+
+
+def looks_only(options: Namespace) -> bool:
+    """Whether pytest is to run no test."""
+    return any(getattr(options, name, None) for name in _LOOKS_ONLY)
+
+
+def forget_last_run(project: Project, options: Namespace) -> None:
+    if looks_only(options) or options.evalgate_plan:
+        Folder(project.root).verdict.unlink(missing_ok=True)
+    else:
+        Folder(project.root).forget_last_run()
+
+
+def forget_early(config: pytest.Config) -> None:
+    options = config.known_args_namespace
+    paths = [path_of(config, str(arg)) for arg in options.file_or_dir or ["."]]
+    with suppress(Refusal, OSError):
+        if "PYTEST_XDIST_WORKER" not in os.environ and not options.help and (project := find_project(paths)):
+            forget_last_run(project, options)
 
 
 def consider(config: pytest.Config, options: Sequence[str]) -> None:
@@ -75,9 +106,12 @@ def argument_for(config: pytest.Config, path: Path) -> str:
     return str(Path(*takewhile(lambda part: "[" not in part and "::" not in part, parts)))
 
 
+def known_markers(config: pytest.Config) -> set[str]:
+    return {line.partition(":")[0].partition("(")[0].strip() for line in config.getini("markers")}
+
+
 def register_markers(config: pytest.Config, names: Iterable[str]) -> None:
-    known = {line.partition(":")[0].partition("(")[0].strip() for line in config.getini("markers")}
-    for name in sorted({*names} - known):
+    for name in sorted({*names} - known_markers(config)):
         config.addinivalue_line("markers", f"{name}: eval cases (pytest-evalgate)")
 
 

@@ -33,6 +33,8 @@ def read_options(config: pytest.Config, names_evals: bool) -> Options:
         raise Refusal("--evalgate-update, --evalgate-shard and --evalgate-merge don't go together. Give one.")
     if given.evalgate_accept is not None and not (given.evalgate_update and given.evalgate_accept.strip()):
         raise Refusal('--evalgate-accept takes a reason and an update: --evalgate-update --evalgate-accept="REASON".')
+    if given.evalgate_accept == "REASON":
+        raise Refusal("--evalgate-accept: replace REASON with why the bar is to be lower. Reviewers will read it.")
     repeat = _number(given.evalgate_repeat)
     if repeat is not None and not (isinstance(repeat, int) and 1 <= repeat <= MOST_REPEATS):
         raise Refusal(f"--evalgate-repeat must be a whole number from 1 to {MOST_REPEATS:,}.")

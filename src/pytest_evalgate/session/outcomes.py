@@ -12,7 +12,7 @@ from typing import Any, Literal
 import pytest
 
 from pytest_evalgate.report.escape import block
-from pytest_evalgate.report.findings import BLOCKING, Finding
+from pytest_evalgate.report.findings import BLOCKING, Finding, repeated_errors
 from pytest_evalgate.report.model import Report
 from pytest_evalgate.report.terminal import failure_text
 from pytest_evalgate.session.collection import CaseItem, Collection
@@ -26,7 +26,7 @@ def report_cases(
     session: pytest.Session, project: Collection, found: Sequence[Finding], printed: Mapping[str, list[tuple[str, str]]]
 ) -> list[str]:
     """Returns the node ids of the tolerated misses."""
-    tolerated, files = [], {}
+    tolerated, files, repeats = [], {}, repeated_errors(found)
     for finding in found:
         if session.shouldfail or session.shouldstop:
             break
@@ -35,7 +35,11 @@ def report_cases(
             files[finding.case.file] = item.location[0]
         location = (files[finding.case.file], finding.case.line - 1, finding.name)
         details = _details(finding, item)
-        details["sections"] = [(title, block(text)) for title, text in printed.get(finding.name, ())]
+        details["sections"] = [
+            (title, block(text))
+            for title, text in printed.get(finding.name, ())
+            if not (finding.name in repeats and "traceback" in title)
+        ]
         details["duration"] = sum(attempt.seconds for attempt in finding.attempts)
         _log(session, item.nodeid, location, {mark.name: 1 for mark in item.own_markers}, details)
         tolerated += [item.nodeid] * (finding.status in TOLERATED)

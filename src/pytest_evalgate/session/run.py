@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from pytest_evalgate.errors import Refusal
@@ -51,6 +51,8 @@ class Run:
         self._writer = EvidenceWriter(self._folder.evidence, self.header)
         self._writer.write([*merged.attempts, *opinions])
         self.measurement = Measurement(self.header, self._writer, progress, project.config.getoption("maxfail"))
+        if self._history:  # at once, so that cancelling the run doesn't make the miss go away
+            self.measurement.on_critical_miss = partial(self._history.remember_red, self.header, "regressed")
         self.measurement.attempts += merged.attempts
         self.measurement.opinions += opinions
 

@@ -19,18 +19,17 @@ from pytest_evalgate.runner.attempts import Result
 from pytest_evalgate.runner.bench import Attempter, Bench
 from pytest_evalgate.runner.engine import Engine
 from pytest_evalgate.session.console import Console
+from pytest_evalgate.session.remote import GONE, serve_turnstile
 from pytest_evalgate.session.run import Run
 from pytest_evalgate.session.worker import CHANNEL
 
-CRASHED = "an xdist worker crashed"
-GONE = (EOFError, OSError)
+CRASHED = "an xdist worker crashed or was interrupted"
 
 
 class Spread:
     def __init__(self) -> None:
         self._channels: list[Any] = []
         self._free: SimpleQueue[Any] = SimpleQueue()
-        self._dearest: int | None = None  # the most tokens that one attempt has spent
         self._results = TypeAdapter(Result)
 
     def enlist(self, node: Any) -> None:
@@ -69,9 +68,11 @@ class Spread:
     def _attempter(self, bench: Bench, run: Run) -> Iterator[Attempter]:
         self._meter = bench.meter
         for channel in self._channels:
-            channel.send((bench.epoch, run.replays))
+            calls = channel.gateway.newchannel()
+            serve_turnstile(calls, bench.meter.turnstile)
+            channel.send((bench.epoch, run.replays, calls))
             self._free.put(channel)
-        self._set_width()
+        bench.meter.pace.limit = len(self._channels)
         yield Engine(self, bench.meter, bench.settings.timeout).in_threads
         # In turn, since after -x a worker may still be in an attempt.
         for channel in (self._free.get() for _ in self._channels):
@@ -85,28 +86,16 @@ class Spread:
         return Scope()
 
     def do(self, job: Job, scope: Scope) -> Result:
-        turnstile = self._meter.turnstile
         with scope.queued():  # the worker holds the deadline
             channel = self._free.get()
             try:
-                channel.send((*job, None if turnstile.budget is None else turnstile.budget - turnstile.spent))
-                result, spent, halt = channel.receive()
+                channel.send(tuple(job))
+                result, halt = channel.receive()
             except GONE:
-                result, spent, halt = None, 0, CRASHED
-            turnstile.charge(spent)
-            self._dearest = max(spent, self._dearest or 0)
+                result, halt = None, CRASHED
             self._meter.halt = self._meter.halt or halt
-            self._set_width()
             self._free.put(channel)
         return self._results.validate_json(result) if result else Result(Attempt(*job, "error", (halt,)), {})
 
     def timed_out(self, job: Job, scope: Scope) -> Result:
         return Result(Attempt(*job, "error", ("timed out",)), {})
-
-    def _set_width(self) -> None:
-        """Each worker is told all that is left of the budget, so near its end they go one at a time."""
-        turnstile, workers = self._meter.turnstile, len(self._channels)
-        roomy = turnstile.budget is None or (
-            self._dearest is not None and turnstile.budget - turnstile.spent >= 4 * workers * self._dearest
-        )
-        self._meter.pace.limit = workers if roomy else 1

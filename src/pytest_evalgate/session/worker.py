@@ -11,6 +11,7 @@ from pytest_evalgate.errors import Refusal
 from pytest_evalgate.gate.sampling import Job
 from pytest_evalgate.runner.bench import Bench
 from pytest_evalgate.session.collection import Collection
+from pytest_evalgate.session.remote import GONE, RemoteTurnstile
 from pytest_evalgate.store.database import Database
 from pytest_evalgate.store.folder import Folder
 from pytest_evalgate.store.replies import Replies
@@ -28,7 +29,7 @@ class Worker:
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         result = yield
         if self._channel is not None:
-            with suppress(EOFError, OSError):  # the controller closes the channel when it has no work for us
+            with suppress(*GONE):  # the controller closes the channel when it has no work for us
                 self._channel.send(session.testsfailed)
                 self._serve(*self._channel.receive())
         return result
@@ -37,23 +38,22 @@ class Worker:
         if self._channel is not None:  # or the controller would wait for a worker that left early
             self._channel.close()
 
-    def _serve(self, epoch: str, replays: bool) -> None:
+    def _serve(self, epoch: str, replays: bool, calls: Any) -> None:
         project, jobs = self._project, iter(self._channel.receive, None)
         with ExitStack() as stack:
             database = stack.enter_context(closing(Database(Folder(project.root).store))) if replays else None
             replies = Replies(database, project.settings.replay_days) if database else None
             bench = Bench(project.settings, None, replies, epoch)
             meter = bench.meter
+            meter.turnstile = RemoteTurnstile(calls)
             try:
                 with bench:
                     attempt = bench.attempter(project.app())
-                    for case, number, budget_left in jobs:
-                        before = meter.turnstile.spent
-                        meter.turnstile.budget = None if budget_left is None else before + budget_left
-                        made = [to_json(result) for results in attempt([Job(case, number)]) for result in results]
-                        self._channel.send((made[0] if made else None, meter.turnstile.spent - before, meter.halt))
+                    for job in jobs:
+                        made = [to_json(result) for results in attempt([Job(*job)]) for result in results]
+                        self._channel.send((made[0] if made else None, meter.halt))
             except Refusal as refusal:
                 meter.halt = excerpt(str(refusal), 1000)
                 for _ in jobs:
-                    self._channel.send((None, 0, meter.halt))
+                    self._channel.send((None, meter.halt))
         self._channel.send(to_json(bench.closing()))

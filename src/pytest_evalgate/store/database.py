@@ -19,6 +19,7 @@ CREATE TABLE IF NOT EXISTS replies (
     attempt TEXT, request TEXT, stored REAL, content_type TEXT, body BLOB, PRIMARY KEY (attempt, request));
 CREATE TABLE IF NOT EXISTS runs (
     id INTEGER PRIMARY KEY, at REAL, kind TEXT, verdict TEXT, state TEXT, score REAL, outcomes BLOB);
+CREATE TABLE IF NOT EXISTS reds (state TEXT PRIMARY KEY, verdict TEXT, at REAL);
 CREATE TABLE IF NOT EXISTS last_passes (name TEXT PRIMARY KEY, digest TEXT, reply TEXT) WITHOUT ROWID;
 PRAGMA user_version = {FORMAT};
 COMMIT;

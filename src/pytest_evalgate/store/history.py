@@ -14,7 +14,7 @@ from pytest_evalgate.store.database import Database
 from pytest_evalgate.store.replies import DAY
 
 KEPT_RUNS = 200
-RED_DAYS = 90  # a red verdict outlives any number of later runs for this long
+RED_DAYS = 90
 
 
 class Point(NamedTuple):
@@ -57,15 +57,17 @@ class History:
             [(time.time(), header.kind, verdict.name, header.state, score, packed)],
         )
         write("INSERT OR REPLACE INTO last_passes VALUES (?, ?, ?)", passing)
-        write(
-            "DELETE FROM runs WHERE id <= (SELECT max(id) FROM runs) - ?"
-            " AND NOT (verdict IN (?, ?) AND state IS NOT NULL AND at > ?)",
-            [(KEPT_RUNS, *RED, time.time() - RED_DAYS * DAY)],
-        )
+        write("DELETE FROM runs WHERE id <= (SELECT max(id) FROM runs) - ?", [(KEPT_RUNS,)])
+        write("DELETE FROM reds WHERE at < ?", [(time.time() - RED_DAYS * DAY,)])
+        if verdict.name in RED:
+            self.remember_red(header, verdict.name)
+
+    def remember_red(self, header: Header, verdict: str) -> None:
+        if header.state and header.kind not in ("focused", "update") and not header.earlier:
+            self._database.write("INSERT OR REPLACE INTO reds VALUES (?, ?, ?)", [(header.state, verdict, time.time())])
 
     def red_verdicts(self, state: str | None) -> tuple[str, ...]:
-        query = "SELECT verdict FROM runs WHERE state = ? AND kind != 'update' AND verdict IN (?, ?) ORDER BY id"
-        return tuple(verdict for (verdict,) in self._database.read(query, state, *RED))
+        return tuple(verdict for (verdict,) in self._database.read("SELECT verdict FROM reds WHERE state = ?", state))
 
     def scores(self, most: int = 40) -> list[Point]:
         query = "SELECT at, verdict, score FROM runs WHERE score IS NOT NULL ORDER BY id DESC LIMIT ?"

@@ -17,7 +17,8 @@ OwnChecks = Mapping[str, Callable[[Reply, Any], bool]]
 _TEXT_CHECKS = (*PHRASE_CHECKS, "must_match", "must_not_match")
 _UNFOLDED = {"must_match", "must_not_match", "max_words"}
 _FENCE = re.compile(r"```[\w-]*+")
-_ESCAPE = re.compile(r'\\(?:[nrt]|(["\\]))')
+_JSON_START = re.compile(r'\s*(\[|\{|"|```)')
+_ESCAPES = re.compile(r'(?:\\(?:[nrt"/\\]|u[0-9a-fA-F]{4}))+')
 ABSENT: Any = object()
 
 
@@ -47,8 +48,8 @@ def _text_misses(case: Case, reply: Reply, seconds: float) -> Iterator[str]:
     asked += ["equals"] * (expected is not None) + ["max_words"] * (case.max_words is not None)
     if not asked:
         return
-    # In JSON text, an escaped line break would glue an "n" to the next word.
-    readable = _ESCAPE.sub(lambda match: match[1] or " ", text) if text.startswith(("{", "[")) else text
+    # In JSON text, an escape would hide a character, or glue an "n" to the next word.
+    readable = _ESCAPES.sub(lambda match: json.loads(f'"{match[0]}"'), text) if _JSON_START.match(text) else text
     if not (plain(readable[:20]) or plain(readable)):
         yield f"{', '.join(asked)}: the reply is empty"
         return

@@ -93,6 +93,8 @@ def _explain(line: bytes, error: str) -> Refusal:
         return WrongLayout(f"this object is pretty-printed over several lines. {ONE_A_LINE} `jq -c .` converts a file.")
     if "duplicate key" in error:
         return Refusal(f"{error.removeprefix('Detected ')}. Keep one; several phrases go in one list.")
+    if "invalid escape" in error:
+        return Refusal(f"bad JSON ({error}). Double each backslash, as in \\\\d.")
     if "recursion limit" in error:
         return Refusal("values are nested more than 200 deep. Flatten them.")
     if text.endswith("},") and "trailing characters" in error:

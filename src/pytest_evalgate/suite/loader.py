@@ -20,7 +20,12 @@ from pytest_evalgate.text import some
 
 LONGEST_QUARANTINE = 30  # days
 _FIELDS = frozenset(Case.model_fields)
-_UNKNOWN_HINT = ' If your files use other names, set rename = { NAME = "..." } or extra = ["NAME"] in [tool.evalgate].'
+_HINTS = {
+    "": ' If your files use other names, set rename = { NAME = "..." } or extra = ["NAME"] in [tool.evalgate].',
+    "critical": " A category is made critical by `critical` in [tool.evalgate].",
+    "skip": " A case can't be skipped. Remove it, or give it a `quarantine`.",
+    "quarantine": ' Write {"reason": "...", "until": "YYYY-MM-DD"}.',
+}
 
 
 class Entry(NamedTuple):
@@ -46,6 +51,7 @@ class Suite:
 def load_suite(root: Path, settings: Settings, today: datetime.date) -> Suite:
     problems = [
         f"pyproject.toml: rename maps '{old}' to '{new}', which is no case field.{did_you_mean(new, _FIELDS)}"
+        " Your files' name goes on the left."
         for old, new in settings.rename.items()
         if new not in _FIELDS
     ]
@@ -111,7 +117,7 @@ def _case(written: dict[str, Any], stem: str, settings: Settings) -> Case:
     try:
         return Case.model_validate(row)
     except ValidationError as error:
-        raise Refusal(*explain(error, [*_FIELDS, "reason", "until", "name", "arguments"], _UNKNOWN_HINT)) from None
+        raise Refusal(*explain(error, [*_FIELDS, "reason", "until", "name", "arguments"], _HINTS)) from None
 
 
 def _renamed(written: dict[str, Any], settings: Settings) -> dict[str, Any]:

@@ -60,7 +60,7 @@ def as_reply(value: Any) -> Reply:
     if getattr(value, "type", None) == "message" and isinstance(getattr(value, "content", None), list):
         text = "".join(block.text for block in value.content if block.type == "text")
         used = [ToolCall(block.name, block.input) for block in value.content if block.type.endswith("tool_use")]
-        return as_reply(Reply(text, tool_calls=used))
+        return as_reply(Reply(text, tool_calls=used or None))  # the last message says nothing of earlier ones
     if isinstance(value, dict | list | tuple | int | float | BaseModel) or dataclasses.is_dataclass(value):
         return as_reply(Reply(data=value))
     raise UnusableReply(

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, ValidationError, field_validator
 
@@ -35,6 +36,8 @@ class UrlTarget(Strict):
     def _is_http(cls, url: str) -> str:
         if not is_url(url):
             raise ValueError("must start with http:// or https://.")
+        if not urlsplit(url).hostname:
+            raise ValueError("names no host.")
         return url
 
 
@@ -45,6 +48,13 @@ class Judge(Strict):
 class CategoryTable(Strict):
     min_score: Points | None = None
     max_drop: Points | None = None
+
+    @field_validator("min_score")
+    @classmethod
+    def _not_a_share(cls, score: float | None) -> float | None:
+        if score and score <= 1:
+            raise ValueError(f"scores run from 0 to 100. For {score:.0%}, write {100 * score:g}.")
+        return score
 
 
 def is_url(text: str) -> bool:
@@ -122,4 +132,6 @@ def load_settings(table: Mapping[str, Any], where: str) -> Settings:
         known = [
             name for model in Strict.__subclasses__() if model.__module__ == __name__ for name in model.model_fields
         ]
-        raise Refusal(*(f"{where}: {problem}" for problem in explain(error, known))) from None
+        raise Refusal(
+            *(f"{where}: {problem}" for problem in explain(error, known, {"judge": ' Write { model = "..." }.'}))
+        ) from None

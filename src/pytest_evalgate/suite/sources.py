@@ -6,22 +6,52 @@ The text follows the syntax tree, so comments, formatting and the Python version
 import ast
 import functools
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable, Mapping
+from types import FunctionType, MethodType
 from typing import Any
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def check_source(check: Callable[..., Any]) -> str:
-    """The check's code, with the functions and constants of its own module that it names."""
-    if isinstance(check, functools.partial):
-        return check_source(check.func) + _values([*check.args, *check.keywords.items()])
-    function = inspect.unwrap(getattr(check, "__func__", check))
-    if not inspect.isfunction(function):  # an object with __call__, or something built in
-        call = inspect.getattr_static(check, "__call__", None)
-        if not inspect.isfunction(call):
-            return str(getattr(check, "__qualname__", type(check).__qualname__))
-        return check_source(call) + _values(list(getattr(check, "__dict__", {}).items()))
+    """The check's code, with the functions and constants of its own module that it names, and what it closes over."""
+    return _meaning(check, frozenset(), follow_objects=True)
+
+
+def _meaning(value: Any, seen: frozenset[int], follow_objects: bool = False) -> str:
+    """Never the repr of just anything, which may hold an address or a path."""
+    if id(value) in seen:
+        return ""
+
+    def each(values: Iterable[Any], follow: bool = False) -> list[str]:
+        return [_meaning(item, seen | {id(value)}, follow) for item in values]
+
+    if isinstance(value, str | int | float):
+        return repr(value)
+    if isinstance(value, re.Pattern):
+        return repr((value.pattern, value.flags))
+    if isinstance(value, list | tuple):
+        return f"[{','.join(each(value))}]"
+    if isinstance(value, set | frozenset | Mapping):
+        return f"{{{','.join(sorted(each(list(value.items()) if isinstance(value, Mapping) else value)))}}}"
+    if isinstance(value, functools.partial):
+        return "".join(each([value.func], follow_objects) + each([value.args, value.keywords]))
+    if isinstance(value, MethodType):
+        return "".join(each([value.__func__, getattr(value.__self__, "__dict__", {})]))
+    if callable(value) and (function := inspect.unwrap(value)) is not value:  # the decorator is named in its source
+        return _meaning(function, seen)
+    if isinstance(value, FunctionType):
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return _code(value) + "".join(each([*cells, value.__defaults__]))
+    if not follow_objects:
+        return ""
+    if inspect.isclass(value) or inspect.isbuiltin(value):
+        return str(value.__qualname__)
+    return "".join(each([inspect.getattr_static(value, "__call__", None), getattr(value, "__dict__", {})]))
+
+
+def _code(function: FunctionType) -> str:
     code = function.__code__
     try:
         tree = ast.parse("".join(inspect.findsource(code)[0]))
@@ -35,10 +65,11 @@ def check_source(check: Callable[..., Any]) -> str:
         and min(part.lineno for part in [node, *getattr(node, "decorator_list", [])]) == code.co_firstlineno
         and _holds(node, code)
     ]
+    used = {function.__qualname__.partition(".")[0]} - {"pytest_evalgate_checks"}  # its class, or its factory
     for node in nodes:  # grows while it is walked
-        used = {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
+        used |= {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
         nodes += [statement for statement in tree.body if _defines(statement) & used and statement not in nodes]
-    return "".join(map(_outline, nodes)) + _values([cell.cell_contents for cell in function.__closure__ or ()])
+    return "".join(map(_outline, nodes))
 
 
 def _holds(node: Any, code: Any) -> bool:
@@ -63,10 +94,3 @@ def _outline(node: object) -> str:
         return ""
     parts = ((name, _outline(value)) for name, value in ast.iter_fields(node))
     return f"{type(node).__name__}({''.join(f'{name}={text}' for name, text in parts if text)})"
-
-
-def _values(value: object) -> str:
-    """Plain values only: the repr of anything else may hold an address."""
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(_values, value))}]"
-    return repr(value) if isinstance(value, str | int | float) else ""

@@ -1,6 +1,6 @@
 """The base of every model that users write, and its errors in plain words."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -21,14 +21,17 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
 Names = Annotated[tuple[str, ...], BeforeValidator(as_tuple, json_schema_input_type=str | list[str])]
 
 
-def explain(error: ValidationError, known: Iterable[str], unknown_hint: str = "") -> Iterator[str]:
-    """One sentence or two for each fault. `known` are the names to suggest for a misspelt one."""
+def explain(error: ValidationError, known: Iterable[str], hints: Mapping[str, str]) -> Iterator[str]:
+    """One sentence or two for each fault.
+
+    `known` are the names to suggest for a misspelt one. `hints` give the fix by field; "" is any unknown one.
+    """
     for fault in error.errors():
         # Pydantic puts the tags of union members, which we write in <brackets>, into the path.
         path = [str(part) for part in fault["loc"] if isinstance(part, str) and not part.startswith(("<", "["))]
         name, message = ".".join(path), fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "extra_forbidden":
-            hint = unknown_hint.replace("NAME", name) if len(path) == 1 else ""
+            hint = hints.get(name) or (hints.get("", "").replace("NAME", name) if len(path) == 1 else "")
             yield f"unknown field '{name}'.{did_you_mean(path[-1], known)}{hint or ' Correct or remove it.'}"
         elif fault["type"] == "missing":
             yield f"'{name}' is missing. Add it."
@@ -37,4 +40,4 @@ def explain(error: ValidationError, known: Iterable[str], unknown_hint: str = ""
         else:
             message = message.replace("Input should", "should").replace("valid tuple", "list").replace("Tuple", "list")
             message = message.replace(" after validation", "").partition(" or instance of")[0]
-            yield f"{name}: {message}, but is {quote(fault['input'], 60)}. Correct it."
+            yield f"{name}: {message}, but is {quote(fault['input'], 60)}.{hints.get(name, ' Correct it.')}"
