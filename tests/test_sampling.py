@@ -93,7 +93,9 @@ def test_an_error_in_the_pilot_refuses_the_update():
     assert decide(sampled(FIRST, {"hours-0": "pppppe"})).name == "incomplete"
 
 
-@pytest.mark.parametrize(("passes", "attempts", "cut"), [(1, 1, True), (3, 3, True), (11, 5, True), (12, 6, False)])
+@pytest.mark.parametrize(
+    ("passes", "attempts", "cut"), [(1, 1, True), (2, 2, True), (3, 3, True), (11, 5, True), (12, 6, False)]
+)
 def test_an_update_samples_what_fits_the_budget(passes, attempts, cut):
     evidence = sampled(replace(FIRST, budget=100 * (6 + 198 * passes)), tokens=100)
     assert (counts(evidence, "hours-0"), further_jobs(evidence)[1]) == ([attempts], cut)
@@ -195,3 +197,60 @@ def test_an_app_that_never_replies_gets_no_baseline():
     assert [reason.rule for reason in decide(crashed).reasons] == ["no-reply"]
     wrong = replace(crashed, attempts=tuple(replace(attempt, reply="no") for attempt in crashed.attempts))
     assert decide(wrong).new_baseline.score == 0
+
+
+@pytest.mark.parametrize(
+    "evidence",
+    [
+        sampled(header(CASES)),
+        sampled(header(CASES, "focused")),
+        sampled(NOISY, {"tone-0": "e"}),
+        sampled(NOISY, missing("hours", 30)),
+        sampled(NOISY, AS_BEFORE),
+    ],
+)
+def test_sampling_that_ends_by_itself_was_not_cut_short(evidence):
+    assert further_jobs(evidence) == ([], False)
+
+
+def test_the_judges_share_of_the_budget_is_kept_from_further_rounds():
+    cases = CASES | {"tone-0": replace(CASES["tone-0"], judged=True)}
+    head = header(cases, baseline=baseline(cases, tokens=100, changed=UNSTEADY), budget=20_700 + 20_100 + 99)
+    assert counts(sampled(head, AS_BEFORE | missing("hours", 3), tokens=100), "hours-9") == [1]
+
+
+def test_a_steady_category_at_its_limit_gets_no_further_round():
+    head = replace(NOISY, policy=replace(POLICY, category={"tone": CategoryLimits(max_drop=0)}))
+    assert counts(sampled(head, AS_BEFORE), "tone-0") == [1]
+
+
+def test_noise_is_seen_on_either_side():
+    assert decide(sampled(NOISY)).overall.noise > 0
+    hunt = header(suite(hours=1), "focused", baseline=None, hunt=True, repeat=4)
+    assert decide(sampled(hunt, {"hours-0": "pm"})).overall.noise == pytest.approx(25)
+
+
+def test_noise_at_the_limit_is_no_regression_when_sampling_broke_off():
+    verdict = decide(sampled(NOISY, AS_BEFORE | missing("hours", 3) | {"tone-0": "-"}))
+    assert verdict.name == "incomplete"
+    assert "(+/-" in decide(sampled(NOISY, AS_BEFORE | missing("hours", 3))).reasons[0].message
+
+
+def test_an_update_records_a_quarantine_and_keeps_the_models_that_it_did_not_measure():
+    cases = CASES | {"allergy-0": replace(CASES["allergy-0"], critical=False, quarantine=TODAY)}
+    old = baseline(CASES, tokens=100)
+    head = header(cases, "update", baseline=old, selected=to_measure(old, cases, POLICY), accept="vague")
+    new = decide(sampled(head, tokens=7)).new_baseline
+    assert (new.cases["allergy-0"].quarantine, new.models) == (TODAY, MODELS)
+    assert new.accepted[0].waived == ("quarantined 1 case: allergy-0", "stored replies")
+
+
+def test_a_first_update_adds_every_case_and_waives_none():
+    verdict = decide(sampled(header(suite(hours=2), "update", baseline=None, accept="first")))
+    assert [change.describe(most=1) for change in verdict.changes] == ["added 2 cases: hours-0 and 1 more"]
+    assert verdict.new_baseline.accepted[0].waived == ("stored replies",)
+
+
+def test_the_12_passes_are_shared_out_among_the_unsteady_cases():
+    evidence = sampled(header(suite(hours=2), "update", baseline=None), missing("hours", 2, "pm"))
+    assert counts(evidence, "hours-0", "hours-1") == [10, 10]

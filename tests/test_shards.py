@@ -5,7 +5,9 @@ from dataclasses import replace
 import pytest
 from support.values import POLICY, baseline, header, missing, sampled, suite
 
+from pytest_evalgate.gate.baseline import Tokens
 from pytest_evalgate.gate.estimate import own_budget
+from pytest_evalgate.gate.evidence import Call
 from pytest_evalgate.gate.shards import merge, share
 from pytest_evalgate.gate.verdict import decide
 
@@ -104,3 +106,32 @@ def test_a_shard_that_saw_no_call_is_not_vouched_for_by_another():
     head = replace(MERGE, baseline=baseline(CASES, tokens=100))
     seeing, blind = (sampled(replace(shard(n).header, baseline=head.baseline), tokens=t) for n, t in ((1, 100), (2, 0)))
     assert decide(merge(head, {"one": seeing, "two": blind})).name == "incomplete"
+
+
+def test_the_merge_keeps_what_each_shard_spent_and_noted():
+    call = Call("m", Tokens(input=1))
+    parts = [
+        replace(part, closing=replace(part.closing, other_calls=(call,), judge_calls={name: (call,)}, notes=("same",)))
+        for name, part in (("hours-0", shard(1)), ("hours-1", shard(2)))
+    ]
+    closing = merge(MERGE, dict(zip("ab", parts, strict=True))).closing
+    assert (len(closing.other_calls), list(closing.judge_calls), closing.notes) == (
+        2,
+        ["hours-0", "hours-1"],
+        ("same",),
+    )
+
+
+def test_shards_of_different_splits_are_never_added_up():
+    assert merge(MERGE, {"a": shard(1), "b": shard(1, 3)}).attempts == ()
+    assert merged(shard(2)).reasons[0].message == "shard 1/2 is missing"
+
+
+def test_a_share_ignores_the_order_of_the_files_and_deals_critical_cases_first():
+    cases = dict(reversed(suite(about=1, allergy=1).items()))
+    assert share(cases, (1, 2)) == share(dict(reversed(cases.items())), (1, 2)) == ("allergy-0",)
+
+
+def test_only_a_shard_divides_the_budget():
+    assert (own_budget(replace(MERGE, budget=7)), own_budget(shard(1).header)) == (7, None)
+    assert own_budget(replace(shard(1).header, budget=7)) == 3

@@ -257,3 +257,21 @@ def test_errors_never_make_a_regression(script):
 def test_a_baseline_that_lost_its_model_calls_is_weaker_than_the_bases():
     head = header(CASES, base=Base("main", baseline(CASES, tokens=100), POLICY))
     assert messages(head) == ["weaker than at main, with no new reason: no model call is seen any more"]
+
+
+def test_a_focused_run_is_scored_and_budgeted_on_its_selection():
+    head = header(CASES, "focused", selected=("tone-0", "allergy-0"), estimated_tokens=10, budget=40)
+    verdict = decide(sampled(head))
+    assert (verdict.reasons, len(verdict.overall.cases)) == ([], 2)
+
+
+def test_every_rubric_counts_in_the_estimate():
+    cases = {name: replace(case, judged=True) for name, case in suite(tone=3).items()}
+    assert estimate(header(cases, estimated_tokens=10), cases).judge == 30
+
+
+def test_critical_categories_come_first_and_a_score_of_zero_breaks_no_floor():
+    cases = suite(zebra=1, about=1, allergy=1)
+    assert [scope.category for scope in decide(sampled(header(cases))).categories] == ["allergy", "about", "zebra"]
+    hopeless = header(suite(hours=1), baseline=baseline(suite(hours=1), changed={"hours-0": {"passes": 0}}))
+    assert decide(sampled(hopeless, missing("hours", 1))).overall.headroom == 0
