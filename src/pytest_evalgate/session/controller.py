@@ -157,6 +157,6 @@ def _nothing_selected(project: Collection) -> str:
 
 def _exit_despite_stuck_threads(status: int) -> None:
     """Python waits at exit for an app's thread pools. This is the only callback that runs before it does."""
-    timer = threading.Timer(2, os._exit, [int(status) or TRY_AGAIN])
+    timer = threading.Timer(2, os._exit, [int(status)])
     timer.daemon = True
     threading._register_atexit(timer.start)  # type: ignore[attr-defined]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from pytest_evalgate.advice import Opinion
 from pytest_evalgate.errors import Refusal
 from pytest_evalgate.gate import shards
 from pytest_evalgate.gate.estimate import own_budget
@@ -41,12 +42,9 @@ class Run:
         self.tests_failed = 0
         self.abandoned = False
 
-        merged, opinions = Evidence(header), []
-        if project.options.merge and not before_any_call(header):
-            found = {str(path): read_evidence(path) for path in _evidence_files(project.options.merge)}
-            merged = shards.merge(header, {where: evidence for where, (evidence, _) in found.items()})
-            opinions = [opinion for _, theirs in found.values() for opinion in theirs if opinion.case in header.cases]
-            self.closings += [replace(merged.closing or Closing(0), attempts=0)]
+        folder = project.options.merge if project.options.merge and not before_any_call(header) else None
+        merged, opinions = _read_shards(header, folder) if folder else (Evidence(header), [])
+        self.closings += [replace(merged.closing, attempts=0)] if merged.closing else []
         self.header = merged.header
         self._writer = EvidenceWriter(self._folder.evidence, self.header)
         self._writer.write([*merged.attempts, *opinions])
@@ -110,5 +108,7 @@ class Run:
         github.append("GITHUB_STEP_SUMMARY", f"\n{summary}")
 
 
-def _evidence_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*evidence*.jsonl") if path.is_file())
+def _read_shards(header: Header, folder: Path) -> tuple[Evidence, list[Opinion]]:
+    found = {str(path): read_evidence(path) for path in sorted(folder.rglob("*evidence*.jsonl")) if path.is_file()}
+    opinions = [opinion for _, theirs in found.values() for opinion in theirs if opinion.case in header.cases]
+    return shards.merge(header, {where: evidence for where, (evidence, _) in found.items()}), opinions
