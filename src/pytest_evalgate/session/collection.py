@@ -11,7 +11,7 @@ import pytest
 from pytest_evalgate.errors import Refusal, did_you_mean
 from pytest_evalgate.runner.bench import App
 from pytest_evalgate.session.fixture import target_fixture
-from pytest_evalgate.session.opt_in import argument_for, known_markers, path_of, register_markers
+from pytest_evalgate.session.opt_in import arguments_for, known_markers, path_of, register_markers
 from pytest_evalgate.session.options import Options
 from pytest_evalgate.suite.checks import OwnChecks
 from pytest_evalgate.suite.loader import Entry, Suite
@@ -100,14 +100,10 @@ class Collection:
 
     def collect_on_controller(self, session: pytest.Session) -> None:
         """An xdist controller collects nothing by itself."""
-        args = []
-        for arg in self.config.args:
-            path = path_of(self.config, arg)
-            if path in self.suite.files:
-                args.append(arg)
-            else:
-                args += [argument_for(self.config, file) for file in self.suite.files if file.is_relative_to(path)]
-        session.perform_collect(list(dict.fromkeys(args)))
+        paths = {arg: path_of(self.config, arg) for arg in self.config.args}
+        named = [arg for arg, path in paths.items() if path in self.suite.files]
+        within = (file for file in self.suite.files if not {*paths.values()}.isdisjoint(file.parents))
+        session.perform_collect([*named, *arguments_for(self.config, within)])
 
     @cached_property
     def own_checks(self) -> OwnChecks:

@@ -100,10 +100,19 @@ def path_of(config: pytest.Config, arg: str) -> Path:
     return Path(os.path.normpath(config.invocation_params.dir / arg.partition("::")[0]))
 
 
-def argument_for(config: pytest.Config, path: Path) -> str:
-    """An argument that makes pytest collect this file. It can't take [ or :: in a path, so it gets a folder above."""
-    parts = Path(os.path.relpath(path, config.invocation_params.dir)).parts
-    return str(Path(*takewhile(lambda part: "[" not in part and "::" not in part, parts)))
+def arguments_for(config: pytest.Config, wanted: Iterable[Path], given: Sequence[str] = ()) -> list[str]:
+    """What to add to the given arguments for pytest to collect these files.
+
+    pytest can't take [ or :: in a path, so such a file gets a folder above it. None lies inside another argument,
+    since pytest 8 would then drop the rest of the outer one.
+    """
+    relative = (Path(os.path.relpath(path, config.invocation_params.dir)).parts for path in wanted)
+    args = [str(Path(*takewhile(lambda part: "[" not in part and "::" not in part, parts))) for parts in relative]
+    paths = {arg: path_of(config, arg) for arg in args}
+    outer = {path_of(config, arg) for arg in given}
+    return [
+        arg for arg, path in paths.items() if path not in outer and {*outer, *paths.values()}.isdisjoint(path.parents)
+    ]
 
 
 def known_markers(config: pytest.Config) -> set[str]:

@@ -7,7 +7,7 @@ import pytest
 from pytest_evalgate.project import Project
 from pytest_evalgate.runner.targets import make_importable
 from pytest_evalgate.session.collection import Collection
-from pytest_evalgate.session.opt_in import argument_for, forget_last_run, looks_only
+from pytest_evalgate.session.opt_in import arguments_for, forget_last_run, looks_only
 from pytest_evalgate.session.options import read_options, read_settings
 from pytest_evalgate.suite.loader import load_suite
 
@@ -23,7 +23,7 @@ def start(config: pytest.Config, project: Project, names_evals: bool, required: 
     collection = Collection(config, project.root, settings, options, suite, today)
     config.pluginmanager.register(collection, "evalgate-collection")
     if not names_evals and (required or config.args_source is not pytest.Config.ArgsSource.ARGS):
-        config.args += dict.fromkeys(argument_for(config, path) for path in suite.files)
+        config.args += arguments_for(config, suite.files, config.args)
 
     if is_worker:
         from pytest_evalgate.session.worker import Worker
