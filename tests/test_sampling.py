@@ -254,3 +254,18 @@ def test_a_first_update_adds_every_case_and_waives_none():
 def test_the_12_passes_are_shared_out_among_the_unsteady_cases():
     evidence = sampled(header(suite(hours=2), "update", baseline=None), missing("hours", 2, "pm"))
     assert counts(evidence, "hours-0", "hours-1") == [10, 10]
+
+
+def test_only_a_broken_limit_against_a_steady_baseline_stops_an_update_after_one_round():
+    def attempts(head, lost):
+        evidence = sampled(replace(head, kind="update"), AS_BEFORE | missing("hours", lost))
+        assert further_jobs(evidence) == ([], False)
+        return counts(evidence, "tone-0")[0]
+
+    steady = header(CASES)
+    assert [
+        attempts(steady, 3),
+        attempts(steady, 2),
+        attempts(replace(steady, accept="meant"), 3),
+        attempts(NOISY, 9),
+    ] == [1, 10, 10, 10]

@@ -231,3 +231,11 @@ def test_a_secret_that_the_app_loads_late_is_masked_and_one_error_is_told_once(p
     statuses(project, bot, cases=rows("case", 5))
     assert "longlong" not in project.last.out + project.read(".evalgate/evidence.jsonl")
     assert project.last.out.count("Captured traceback") == project.last.out.count("  error  the target raised") == 1
+
+
+def test_what_the_app_left_open_is_still_finalised_at_exit(project):
+    bot = (
+        "class Log:\n    def __del__(self, open=open):\n        with open('closed', 'w') as file:\n            file.write('yes')\n"
+        "log = Log()\nlog.cycle = log\nanswer = lambda text: 'ok'"
+    )
+    assert (statuses(project, bot), project.read("closed")) == (["passed", "passed"], "yes")

@@ -31,6 +31,18 @@ def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
 
 
 @contextmanager
+def without_finder(class_name: str) -> Iterator[None]:
+    taken = [(place, finder) for place, finder in enumerate(sys.meta_path) if type(finder).__name__ == class_name]
+    for _, finder in taken:
+        sys.meta_path.remove(finder)
+    try:
+        yield
+    finally:
+        for place, finder in taken:
+            sys.meta_path.insert(place, finder)
+
+
+@contextmanager
 def after_import(names: Collection[str], callback: Callable[[ModuleType], None]) -> Iterator[None]:
     """Call back with each of these modules, now or once it is imported. Importing them here would cost every run."""
 

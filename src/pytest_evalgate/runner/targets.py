@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from pytest_evalgate.errors import Refusal
+from pytest_evalgate.patching import without_finder
 from pytest_evalgate.suite.settings import ModelTarget, UrlTarget
 
 Target = Callable[..., Any]
@@ -27,7 +28,8 @@ def describe(spec: str | UrlTarget | ModelTarget | None) -> str:
 
 def load_target(spec: str | UrlTarget | ModelTarget, root: Path, cleanup: ExitStack) -> Target:
     try:
-        return _load(spec, root, cleanup)
+        with without_finder("AssertionRewritingHook"):  # pytest would ponder each of an SDK's thousands of modules
+            return _load(spec, root, cleanup)
     except Refusal:
         raise
     except (Exception, SystemExit) as error:

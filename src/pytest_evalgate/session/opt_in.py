@@ -1,5 +1,6 @@
 """Decide whether this pytest run is to run evals. Imports nothing heavy until it is."""
 
+import atexit
 import gc
 import os
 from argparse import Namespace
@@ -94,6 +95,7 @@ def _collect_garbage_less_often(config: pytest.Config) -> None:
     config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
     config.add_cleanup(gc.unfreeze)
     gc.set_threshold(100_000)
+    atexit.register(gc.disable)  # skips the first of Python's scans at exit; the later ones still finalise everything
 
 
 def path_of(config: pytest.Config, arg: str) -> Path:
