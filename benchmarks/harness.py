@@ -34,7 +34,7 @@ def answer(text):
 
 class Timing(NamedTuple):
     seconds: float
-    megabytes: float
+    megabytes: float  # never less than this process had when it started the child
 
     def __str__(self):
         return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
