@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from crumb.support import respond
-
 from pytest_evalgate import Case, Reply, ToolCall
+
+from crumb.support import respond
 
 
 def reply(given: Any, case: Case) -> Reply:

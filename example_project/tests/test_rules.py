@@ -2,6 +2,7 @@ from datetime import timedelta
 from decimal import Decimal
 
 import pytest
+
 from crumb.orders import find_order
 from crumb.rules import can_cancel, refund
 
