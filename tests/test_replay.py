@@ -106,6 +106,8 @@ def test_a_damaged_store_is_set_aside_and_a_newer_one_is_left_alone(app):
     run = app.gate()
     assert (run.ending, "set aside" in run.words) == (("pass", 0), True)
     assert app.read(".evalgate/store.sqlite.damaged").startswith("not a database")
+    sql(app, "DROP TABLE runs")
+    assert "no table runs" in app.gate().words
     sql(app, "PRAGMA user_version = 2")
     app.gate().refuses("newer pytest-evalgate")
     assert sql(app, "SELECT count(*) FROM replies") == [(7,)]

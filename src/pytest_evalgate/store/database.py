@@ -11,6 +11,7 @@ from pytest_evalgate.errors import Refusal
 
 FORMAT = 1
 PATIENCE = 30  # seconds to wait for another run's lock
+TABLES = {"replies", "runs", "reds", "last_passes"}
 SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
 PRAGMA journal_mode = WAL;
@@ -83,6 +84,8 @@ def _connect(path: Path) -> sqlite3.Connection:
             connection.executescript(SCHEMA)
         elif (health := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise sqlite3.DatabaseError(health.splitlines()[-1])
+        elif lost := TABLES - {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}:
+            raise sqlite3.DatabaseError(f"it has no table {min(lost)}")
     except BaseException:
         connection.close()
         raise
