@@ -85,9 +85,10 @@ class Turnstile:
                 return
             if prefix not in self._warm and any(other.request.cache_prefix == prefix for other in self._in_flight):
                 continue
-            committed = self._spent + sum(self._in_flight.values()) + self._reservation(ticket.request)
-            if self._in_flight and self._budget is not None and committed > self._budget:
-                return  # the calls in flight may cost less than they reserved
+            if self._in_flight and self._budget is not None:
+                committed = self._spent + sum(self._in_flight.values()) + self._reservation(ticket.request)
+                if committed > self._budget:
+                    return  # the calls in flight may cost less than they reserved
             self._waiting.remove(ticket)
             self._decide(ticket)
 

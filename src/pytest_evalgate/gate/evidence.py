@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from pytest_evalgate.gate.baseline import Baseline, Line, Tokens
+from pytest_evalgate.gate.baseline import Baseline, Line, ModelUse, Tokens
 from pytest_evalgate.gate.policy import Policy
 
 Kind = Literal["gate", "update", "focused", "shard", "merge"]
@@ -91,6 +91,15 @@ class Header:
     earlier: tuple[str, ...] = ()  # the red verdicts that this state got before
     command: str = "pytest"  # how to reach this project, for advice on what to run next
     folder: str = ""  # the project's root, from the top of the repository
+
+    @property
+    def whole_suite(self) -> bool:
+        return len(self.selected) == len(self.cases)
+
+    @property
+    def baseline_models(self) -> dict[str, ModelUse]:
+        """Empty if there is no baseline, or it saw no model call."""
+        return self.baseline.models if self.baseline else {}
 
     @cached_property
     def lines(self) -> dict[str, Line]:
@@ -196,6 +205,11 @@ class Evidence:
     def unmeasured(self) -> list[str]:
         """The cases that lack part of their first round."""
         return [name for name, tally in self.tallies.items() if tally.attempts < first_round(self.header, name)]
+
+    @property
+    def scores_whole_suite(self) -> bool:
+        """Whether the overall score can be compared with another run's."""
+        return self.header.whole_suite and not self.errors and not self.unmeasured
 
     @cached_property
     def critical_misses(self) -> list[str]:

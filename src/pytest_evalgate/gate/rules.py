@@ -34,8 +34,10 @@ def update_command(header: Header, accept: bool = False) -> str:
 
 def before_any_call(header: Header) -> list[Reason]:
     reasons = [] if header.kind == "focused" else [*_yardstick(header), *_against_base(header)]
+    if header.budget is None:
+        return reasons
     needed = estimate(header, header.cases if header.shard else header.selected).tokens
-    if header.budget is not None and needed > header.budget:
+    if needed > header.budget:
         message = f"the run is estimated at {needed:,} tokens, over the budget of {header.budget:,}"
         reasons.append(Reason("over-budget", "budget", message, "Raise token_budget, or run fewer attempts."))
     return reasons
@@ -105,7 +107,7 @@ def behaviour(evidence: Evidence, scopes: Sequence[Standing], finished: bool) ->
             fix = "Firm up the prompt or the check, or quarantine the case."
             yield Reason("flaky", "flaky", f"{scope.category}: {some(flips)}", fix, category=scope.category)
 
-    if header.kind == "update" and len(header.selected) < len(header.cases):
+    if header.kind == "update" and not header.whole_suite:
         return  # the limits are about whole categories
     if header.kind == "update" and finished and not any(a.reply or a.outcome == "pass" for a in evidence.attempts):
         yield Reason("regressed", "no-reply", "no attempt gave a reply: such a baseline would pass anything", MEND)

@@ -86,7 +86,7 @@ def _for_update(evidence: Evidence) -> tuple[list[Job], bool]:
 def _gate_would_block(evidence: Evidence) -> bool:
     """Against a steady baseline a gate run sees only this first round, so the update must not pass on later ones."""
     header = evidence.header
-    if not header.baseline or header.baseline.noisy or header.accept or len(header.selected) < len(header.cases):
+    if not header.baseline or header.baseline.noisy or header.accept or not header.whole_suite:
         return False
     return any(standing.headroom < 0 for standing in standings(evidence))
 

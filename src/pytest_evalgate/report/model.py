@@ -80,7 +80,7 @@ class Report:
         scopes = [*self.verdict.categories, self.verdict.overall]
         header = self.evidence.header
         # After an edit an update measures a few cases, whose scores are not their categories'.
-        shown = self.evidence.attempts and (header.kind != "update" or len(header.selected) == len(header.cases))
+        shown = self.evidence.attempts and (header.kind != "update" or header.whole_suite)
         return [self._row(scope) for scope in scopes if shown]
 
     def _row(self, scope: Standing) -> Row:
@@ -102,9 +102,8 @@ class Report:
     @property
     def drop(self) -> str:
         """The overall change with its margin."""
-        overall, evidence = self.verdict.overall, self.evidence
-        whole = len(evidence.tallies) == len(evidence.header.cases) and not (evidence.errors or evidence.unmeasured)
-        if overall.score is None or overall.baseline is None or not whole:
+        overall = self.verdict.overall
+        if overall.score is None or overall.baseline is None or not self.evidence.scores_whole_suite:
             return ""
         return (
             f"Overall change: {float(overall.score - overall.baseline):+.2f} points (+/-{overall.margin:.2f} at 95%)."

@@ -43,10 +43,10 @@ def quarantine_fields(evidence: Evidence) -> str:
 
 
 def _calls(evidence: Evidence) -> Iterator[str]:
-    calls, baseline = evidence.app_calls, evidence.header.baseline
+    calls, before = evidence.app_calls, evidence.header.baseline_models
     seen = sorted({call.model for call in calls})
-    if baseline and baseline.models and seen and not {*seen} <= {*baseline.models}:
-        yield f"The model changed: the baseline saw {some(baseline.models)}; this run saw {some(seen)}."
+    if before and not {*seen} <= {*before}:
+        yield f"The model changed: the baseline saw {some(before)}; this run saw {some(seen)}."
     if guessed := sum(call.guessed for call in calls):
         yield f"{count(guessed, 'call')} reported no usage, so their tokens are guessed from the text's length."
     if others := evidence.closing and len(evidence.closing.other_calls):

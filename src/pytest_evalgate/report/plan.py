@@ -18,8 +18,7 @@ def plan(header: Header) -> Iterator[str]:
         yield "tokens:    unknown: no baseline has seen model calls, and estimated_tokens is not set"
     else:
         yield f"tokens:    {expected.tokens:,}" + (f" ({expected.judge:,} for the judge)" if expected.judge else "")
-    models = header.baseline.models if header.baseline else {}
-    mix = [(model, use.mean) for model, use in models.items() for _ in range(use.calls)]
+    mix = [(model, use.mean) for model, use in header.baseline_models.items() for _ in range(use.calls)]
     if measured := sum(tokens.total for _, tokens in mix):
         yield f"cost:      {cost(mix, expected.tokens / measured)}, at the prices of the baseline's models"
     else:

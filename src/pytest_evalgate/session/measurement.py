@@ -56,7 +56,7 @@ class Measurement:
         if attempt.outcome == "error" or (attempt.outcome == "miss" and must_pass(self._header, attempt.case)):
             self._failed.add(attempt.case)
         # With no call seen, it may yet turn out to be a missing key that the app hid.
-        sure = attempt.calls or not (self._header.baseline and self._header.baseline.models)
+        sure = attempt.calls or not self._header.baseline_models
         if attempt.outcome == "miss" and self._header.cases[attempt.case].critical and sure and self.on_critical_miss:
             self.on_critical_miss()
             self.on_critical_miss = None

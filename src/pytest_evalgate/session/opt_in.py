@@ -112,9 +112,8 @@ def arguments_for(config: pytest.Config, wanted: Iterable[Path], given: Sequence
     args = [str(Path(*takewhile(lambda part: "[" not in part and "::" not in part, parts))) for parts in relative]
     paths = {arg: path_of(config, arg) for arg in args}
     outer = {path_of(config, arg) for arg in given}
-    return [
-        arg for arg, path in paths.items() if path not in outer and {*outer, *paths.values()}.isdisjoint(path.parents)
-    ]
+    every = {*outer, *paths.values()}
+    return [arg for arg, path in paths.items() if path not in outer and every.isdisjoint(path.parents)]
 
 
 def known_markers(config: pytest.Config) -> set[str]:

@@ -48,8 +48,8 @@ class History:
             if live := [a.outcome for a in attempts if not a.calls or not all(call.replayed for call in a.calls)]:
                 outcomes[name] = (header.cases[name].digest, live.count("pass"), live.count("miss"))
             passing += [(name, header.cases[name].digest, a.reply) for a in attempts if a.outcome == "pass"][:1]
-        whole = len(header.selected) == len(header.cases) and not evidence.errors and not evidence.unmeasured
-        score = float(verdict.overall.score) if whole and verdict.overall.score is not None else None
+        overall = verdict.overall.score
+        score = float(overall) if evidence.scores_whole_suite and overall is not None else None
         packed = zlib.compress(json.dumps(outcomes).encode(), 1)
         write = self._database.write
         write(
