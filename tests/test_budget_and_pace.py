@@ -146,3 +146,14 @@ def test_a_sync_call_inside_a_coroutine_does_not_wait_for_the_loop_that_it_holds
         "    await other.post('/v1/messages', json={'model': 'm', 'input': text})\n    return ask(text)",
     )
     assert app.gate("--evalgate-budget=20000").ending == ("pass", 0)
+
+
+def test_calls_from_the_apps_own_threads_do_not_cut_the_sampling_short(app):
+    app.write(
+        "bot.py",
+        HTTP_BOT + "import threading\ntogether = threading.Barrier(2)\n"
+        "def answer(text):\n    together.wait(60)\n    thread = threading.Thread(target=ask, args=[text])\n"
+        "    thread.start()\n    thread.join()\n    together.wait(60)\n    return 'ok'\n",
+    )
+    app.settings(concurrency=2)
+    assert app.record().usage[0] == 40 * 6  # the first round and the pilot

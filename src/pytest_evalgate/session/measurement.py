@@ -28,10 +28,11 @@ class Measurement:
         self._pricing = False
         self.on_critical_miss: Callable[[], None] | None = None  # called once
 
-    def sample(self, attempter: Attempter) -> None:
+    def sample(self, attempter: Attempter, bench: Bench) -> None:
         jobs = first_jobs(self._header)
         while jobs and self._make(attempter, jobs):
-            jobs, _ = further_jobs(Evidence(self._header, tuple(self.attempts)))
+            # With the calls that belong to no attempt, or it would seem that none was seen.
+            jobs, _ = further_jobs(Evidence(self._header, tuple(self.attempts), bench.closing()))
 
     def _make(self, attempter: Attempter, jobs: list[Job]) -> bool:
         """Whether all of them were made."""

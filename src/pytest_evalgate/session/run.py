@@ -70,7 +70,7 @@ class Run:
             with bench:
                 try:
                     with attempter(bench) as attempt:
-                        self.measurement.sample(attempt)
+                        self.measurement.sample(attempt, bench)
                 finally:
                     self.closings.append(bench.closing())  # now, since nothing that befalls the judge may count
                 self.measurement.judge(bench, self._project.suite.entries)
