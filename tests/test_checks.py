@@ -1,19 +1,25 @@
 import dataclasses
-from types import SimpleNamespace
 
 import pydantic
 import pytest
 
 from pytest_evalgate import Case, Reply, ToolCall
-from pytest_evalgate.suite.checks import CheckError, misses
-from pytest_evalgate.suite.reply import LONGEST_REPLY, UnusableReply, as_reply
+from pytest_evalgate.runner.to_reply import MAX_REPLY_LENGTH, UnusableReply, to_reply
+from pytest_evalgate.suite.checks import CheckError, failed_checks
 
 ORDER = {"order": {"status": "Late", "items": [{"qty": 1}], "paid": True, "note": None, "code": "007"}, "a.b": 2}
 LOOKUP = Reply("done", tool_calls=[{"name": "find", "arguments": '{"id": 7, "where": {"city": "Leeds", "zip": 1}}'}])
 
 
-def check(returned, own=None, **fields):
-    return misses(Case.model_validate({"input": "", **fields}), as_reply(returned), own or {}, 0.2)
+class Message(pydantic.BaseModel):
+    """The shape of Anthropic's."""
+
+    type: str = "message"
+    content: list
+
+
+def check(returned, custom=None, **fields):
+    return failed_checks(Case.model_validate({"input": "", **fields}), to_reply(returned), custom or {}, 0.2)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +76,7 @@ def test_passes(fields, returned):
         ),
     ],
 )
-def test_a_miss_says_what_was_expected_and_what_came(fields, returned, message):
+def test_a_failure_says_what_was_expected_and_what_came(fields, returned, message):
     assert check(returned, **fields) == [message]
 
 
@@ -86,7 +92,7 @@ def test_an_empty_reply_passes_no_text_check(fields, empty):
         ({"must_not_call": "pay"}, "no call could be seen"),
         (
             {"must_not_call": "pay"},
-            SimpleNamespace(type="message", content=[SimpleNamespace(type="text", text="Paid")]),
+            Message(content=[{"type": "text", "text": "Paid"}]),
         ),
         ({"must_not_match": "^(a|aa)+$"}, "a" * 80 + "!"),
         ({"json_schema": {"pattern": "^(a+)+(?=b)\\1$"}}, '"' + "a" * 80 + '!"'),
@@ -103,16 +109,16 @@ def test_structured_returns_become_plain_data():
         n: int = 1
 
     for value in (Model(), dataclasses.make_dataclass("Data", ["n"])(1), {"n": 1}, Reply(data=Model())):
-        assert as_reply(value) == Reply('{"n": 1}', {"n": 1})
+        assert to_reply(value) == Reply('{"n": 1}', {"n": 1})
 
 
 @pytest.mark.parametrize("returned", [None, b"bytes", iter([1]), Reply({"a": 1})])
 def test_an_unusable_return_is_named(returned):
     with pytest.raises(UnusableReply):
-        as_reply(returned)
+        to_reply(returned)
 
 
 def test_a_reply_past_the_limit_is_refused_even_if_it_never_ends():
-    for returned in ("x" * (LONGEST_REPLY + 1), iter(lambda: "x" * 10_000, None)):
+    for returned in ("x" * (MAX_REPLY_LENGTH + 1), iter(lambda: "x" * 10_000, None)):
         with pytest.raises(UnusableReply, match="limit"):
-            as_reply(returned)
+            to_reply(returned)

@@ -7,7 +7,8 @@ from collections import Counter
 from contextlib import contextmanager
 
 import pytest
-from support.project import REPOSITORY, Project
+from support.files import REPOSITORY
+from support.project import Project
 
 
 @pytest.fixture

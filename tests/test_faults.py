@@ -1,34 +1,45 @@
 """A provider's faults are errors, whatever the app makes of them."""
 
-import time
+import asyncio
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
+import anthropic
+import httpx2
 import pytest
-from support.project import CLAUDE_BOT, HTTP_BOT, KEY, rows
+from support.files import KEY, rows
 from support.provider import Fails, Says
 
-POLITE = (
-    "\ndef answer(text):\n    try:\n        return ask(text)\n    except Exception:\n        return 'ok, but later'\n"
-)
+
+def apologising(ask):
+    def answer(text):
+        try:
+            return ask(text)
+        except Exception:
+            return "ok, but later"
+
+    return answer
 
 
 @pytest.fixture
-def app(project, provider):
-    project.calls(provider, HTTP_BOT + POLITE)
-    project.cases(rows("hours", 3))
-    project.record("--evalgate-fresh")
+def recorded(app, provider):
+    app.calls(provider)
+    app.answer = apologising(provider.ask)
+    app.cases(rows("hours", 3))
+    app.record(fresh=True)
     provider.questions.clear()
-    return project
+    return app
 
 
-def test_a_transient_fault_is_tried_twice_more_and_a_reply_never_is(app, provider):
+def test_a_transient_fault_is_tried_twice_more_and_a_reply_never_is(recorded, provider):
     scripts = {
         "hours-0": iter([Fails(529), Fails(500), "ok"]),
         "hours-1": iter([Fails(500)] * 9),
         "hours-2": iter(["no"]),
     }
     provider.respond = lambda question, request: next(scripts[question])
-    assert list(app.gate().statuses.values()) == ["passed", "error", "newly failing"]
+    assert recorded.gate().status_list == ["passed", "error", "newly failing"]
     assert Counter(provider.questions) == {"hours-0": 3, "hours-1": 3, "hours-2": 1}
 
 
@@ -42,71 +53,99 @@ def test_a_transient_fault_is_tried_twice_more_and_a_reply_never_is(app, provide
         (Fails(429), "attempts in a row failed"),
     ],
 )
-def test_a_fault_that_will_not_pass_stops_the_run_early(project, provider, fault, said):
-    project.calls(provider, HTTP_BOT + POLITE)
-    project.cases(rows("hours", 500))
+def test_a_fault_that_will_not_pass_stops_the_run_early(app, provider, fault, said):
+    app.answer = apologising(provider.ask)
+    app.cases(rows("hours", 500))
     provider.respond = lambda question, request: fault
-    run = project.update()
+    run = app.update()
     assert run.ending == ("incomplete", 75)
     assert said in run.data["reasons"][0]["message"]
     assert len(provider.questions) < 250
     assert KEY[:20] not in run.out
 
 
-def test_an_unreachable_provider_and_a_hidden_missing_key_are_incomplete(app):
-    assert app.gate(ANTHROPIC_BASE_URL="http://127.0.0.1:9").ending == ("incomplete", 75)
-    app.write("bot.py", CLAUDE_BOT + POLITE)
-    run = app.gate(ANTHROPIC_API_KEY="")
+def test_an_unreachable_provider_is_incomplete(recorded, provider):
+    provider.client.base_url = httpx2.URL("http://127.0.0.1:9")
+    assert recorded.gate().ending == ("incomplete", 75)
+
+
+def test_a_missing_key_that_the_app_hides_is_incomplete(recorded, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "")
+    client = anthropic.Anthropic()
+    recorded.answer = apologising(lambda text: client.messages.create(model="m", max_tokens=9, messages=[]))
+    run = recorded.gate()
     assert (run.ending, run.data["reasons"][0]["rule"]) == (("incomplete", 75), "no-calls")
 
 
-def test_without_secrets_only_a_fully_replayed_run_stands(app, provider):
-    assert app.gate().status == 0
+def test_without_secrets_only_a_fully_replayed_run_stands(recorded, provider):
+    assert recorded.gate().status == 0
     provider.respond = lambda question, request: Fails(401)
-    assert app.gate(ANTHROPIC_API_KEY="placeholder").ending == ("pass", 0)
-    app.write("prompt.txt", "ok, edited")
-    run = app.gate(ANTHROPIC_API_KEY="placeholder")
+    assert recorded.gate().ending == ("pass", 0)
+    provider.prompt = "ok, edited"
+    run = recorded.gate()
     assert (run.ending, "fork or Dependabot" in run.words) == (("incomplete", 75), True)
 
 
-def test_a_stream_cut_short_is_an_error_and_is_not_stored(app, provider):
-    app.write(
-        "bot.py",
-        HTTP_BOT
-        + "answer = lambda text: client.post('/v1/messages', json={'model': 'm', 'input': text, 'stream': True}) and 'ok'",
-    )
+def test_a_stream_cut_short_is_an_error_and_is_not_cached(recorded, provider):
+    def answer(text):
+        provider.client.post("/v1/messages", json={"model": "m", "input": text, "stream": True})
+        return "ok"
+
+    recorded.answer = answer
     provider.respond = lambda question, request: Says(cut=question == "hours-1")
-    assert app.gate().ending == ("incomplete", 75)
+    assert recorded.gate().ending == ("incomplete", 75)
     provider.respond = lambda question, request: "ok"
-    run = app.gate()
+    run = recorded.gate()
     assert (run.ending, run.usage[:2]) == (("pass", 0), (1, 2))
-    assert "the baseline saw claude-haiku-5-5; this run saw m" in run.words
+    assert "the baseline used claude-haiku-5-5; this run used m" in run.words
 
 
-def test_a_call_that_the_app_gave_up_on_is_an_error(app, provider):
-    app.write(
-        "bot.py",
-        "import asyncio, httpx2, os\nclient = httpx2.AsyncClient(base_url=os.environ['ANTHROPIC_BASE_URL'])\n"
-        "async def answer(text):\n"
-        "    call = asyncio.create_task(client.post('/v1/messages', json={'model': 'm', 'input': text}))\n"
-        "    await asyncio.sleep(0 if text == 'hours-0' else 0.5)\n"
-        "    if text == 'hours-0':\n        call.cancel()\n"
-        "    await asyncio.wait([call])\n    return 'ok'\n",
-    )
-    assert list(app.gate().statuses.values()) == ["error", "passed", "passed"]
+@pytest.fixture
+def stalled(provider):
+    """The provider doesn't answer hours-0. The event is set once it has been asked."""
+    asked = threading.Event()
+    test_is_over = threading.Event()
+
+    def respond(question, request):
+        if question == "hours-0":
+            asked.set()
+            test_is_over.wait(60)
+        return "ok"
+
+    provider.respond = respond
+    yield asked
+    test_is_over.set()
 
 
-def test_a_call_that_the_app_left_unanswered_is_an_error(app, provider):
-    provider.respond = lambda question, request: time.sleep(3 * (question == "hours-0")) or "ok"
-    app.write(
-        "bot.py",
-        HTTP_BOT + "from concurrent.futures import ThreadPoolExecutor, wait\n"
-        "def answer(text):\n    wait([ThreadPoolExecutor().submit(ask, text)], 0.3 if text == 'hours-0' else 60)\n    return 'ok'",
-    )
-    assert list(app.gate().statuses.values()) == ["error", "passed", "passed"]
+def test_a_call_that_the_app_gave_up_on_is_an_error(recorded, provider, stalled):
+    client = provider.async_client()
+
+    async def answer(text):
+        call = asyncio.create_task(client.post("/v1/messages", json={"model": "m", "input": text}))
+        if text == "hours-0":
+            await asyncio.to_thread(stalled.wait, 60)
+            call.cancel()
+        await asyncio.wait([call])
+        return "ok"
+
+    recorded.answer = answer
+    assert recorded.gate().status_list == ["error", "passed", "passed"]
 
 
-def test_an_exception_after_good_calls_is_a_miss(app):
-    app.write("bot.py", HTTP_BOT + "answer = lambda text: int(ask(text))")
-    run = app.gate()
+def test_a_call_that_the_app_left_unanswered_is_an_error(recorded, provider, stalled):
+    def answer(text):
+        call = ThreadPoolExecutor().submit(provider.ask, text)
+        if text == "hours-0":
+            stalled.wait(60)
+        else:
+            call.result()
+        return "ok"
+
+    recorded.answer = answer
+    assert recorded.gate().status_list == ["error", "passed", "passed"]
+
+
+def test_an_exception_after_good_calls_is_a_failure(recorded, provider):
+    recorded.answer = lambda text: int(provider.ask(text))
+    run = recorded.gate()
     assert (run.ending, "ValueError" in run.out) == (("regressed", 1), True)

@@ -2,9 +2,11 @@ import re
 import shlex
 
 import pytest
-from support.project import REPOSITORY, Project
+from support.app import App
+from support.files import REPOSITORY
+from support.project import Project
 
-from pytest_evalgate.scaffold import template
+from pytest_evalgate.scaffold.init import template
 
 
 @pytest.fixture
@@ -26,9 +28,9 @@ def test_nothing_is_overwritten_or_switched_off(bare):
     bare.write("CODEOWNERS", "* @team")
     bare.write("evals/mine.jsonl", '{"input": "hi", "max_words": 50}')
     bare.write("evals/target.py", "answer = str")
-    bare.run("pytest-evalgate", "init")
+    App(bare.root).cli("init")
     files = {path: path.read_bytes() for path in bare.root.rglob("*") if path.is_file()}
-    assert bare.run("pytest-evalgate", "init").status == 0
+    assert App(bare.root).cli("init").status == 0
     assert files == {path: path.read_bytes() for path in bare.root.rglob("*") if path.is_file()}
     assert len(files) == 5
     assert bare.read("evals/target.py") == "answer = str"
@@ -38,7 +40,7 @@ def test_nothing_is_overwritten_or_switched_off(bare):
 @pytest.mark.parametrize("content", ["[broken", "tool = {ruff = {}}"])
 def test_a_pyproject_that_cannot_take_the_table_is_left_alone(bare, content):
     bare.write("pyproject.toml", content)
-    bare.run("pytest-evalgate", "init").refuses("pyproject.toml")
+    App(bare.root).cli("init").refuses("pyproject.toml")
     assert [path.read_text() for path in bare.root.iterdir()] == [content]
 
 

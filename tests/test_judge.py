@@ -1,9 +1,10 @@
 """A model gives evidence; it is never the gate."""
 
 import json
+from contextlib import suppress
 
 import pytest
-from support.project import HTTP_BOT, rows
+from support.files import rows
 from support.provider import Fails, Says
 
 JUDGE = "claude-sonnet-5-6"
@@ -23,55 +24,73 @@ def judge_says(provider, ruling):
 
 
 @pytest.fixture
-def app(project, provider):
-    project.calls(provider)
-    project.settings(critical=["tone"], repeat=1, judge={"model": JUDGE})
-    project.cases(rows("tone", 2, rubric="Is it warm?"))
+def judged(app, provider):
+    app.calls(provider)
+    app.settings(critical=["tone"], repeat=1, judge={"model": JUDGE})
+    app.cases(rows("tone", 2, rubric="Is it warm?"))
     judge_says(provider, OBJECTION)
-    project.record()
-    return project
+    app.record()
+    return app
 
 
-def test_an_objection_is_advice_and_is_replayed(app, provider):
+def test_the_judge_is_asked_the_rubric_and_held_to_a_schema(judged, provider):
     request = provider.asked_judge[0]
     assert json.loads(request["messages"][0]["content"])["rubric"] == "Is it warm?"
-    assert request["output_config"]["format"]["schema"]["additionalProperties"] is False
-    run = app.gate()
+    # Any change to this would also keep the responses that users have cached from being found.
+    assert request["output_config"]["format"]["schema"] == {
+        "additionalProperties": False,
+        "properties": {
+            "reason": {"title": "Reason", "type": "string"},
+            "passed": {"title": "Passed", "type": "boolean"},
+        },
+        "required": ["reason", "passed"],
+        "title": "_Ruling",
+        "type": "object",
+    }
+
+
+def test_an_objection_is_advice_and_is_replayed(judged):
+    run = judged.gate()
     assert (run.ending, run.usage, run.data["overall"]["score"]) == (("pass", 0), (0, 4, 0), 100)
-    for report in (run.words, app.read(".evalgate/eval_summary.md"), app.run("pytest-evalgate", "verdict").words):
+    for report in (run.words, judged.read(".evalgate/eval_summary.md"), judged.cli("verdict").words):
         assert "It is curt." in report
 
 
 @pytest.mark.parametrize("ruling", ["not JSON", Fails(404), Fails(500)])
-def test_a_judge_that_fails_is_skipped_and_reported(app, provider, ruling):
+def test_a_judge_that_fails_is_skipped_and_reported(judged, provider, ruling):
     judge_says(provider, ruling)
-    run = app.gate("--evalgate-fresh")
+    run = judged.gate(fresh=True)
     assert (run.ending, "2 skipped" in run.words) == (("pass", 0), True)
 
 
-def test_the_judge_counts_in_the_estimate_but_never_spends_the_verdict_away(app, provider):
-    assert app.gate("--evalgate-budget=399").ending == ("over-budget", 1)
+def test_the_judge_counts_in_the_estimate_but_never_spends_the_verdict_away(judged, provider):
+    assert judged.gate(overrides={"token_budget": 399}).ending == ("over-budget", 1)
     judge_says(provider, Says(OBJECTION, tokens=300))
-    run = app.gate("--evalgate-fresh", "--evalgate-budget=600")
+    run = judged.gate(fresh=True, overrides={"token_budget": 600})
     assert (run.ending, run.usage[2], "1 no, 1 skipped" in run.words) == (("pass", 0), 500, True)
 
 
-def test_neither_a_rubric_alone_nor_a_check_that_asks_a_model_can_gate(project, provider):
-    project.calls(provider, HTTP_BOT)
-    project.cases([{"input": "q", "rubric": "Is it safe?"}])
-    project.pytest("evals").refuses("cases.jsonl:1", "a rubric is only advice")
-    project.write(
-        "conftest.py",
-        "def ask(reply, _):\n    import bot\n    try:\n        bot.ask('fine?')\n    finally:\n        return True\n"
-        "def pytest_evalgate_checks():\n    return {'ask': ask}\n",
-    )
-    project.cases([{"id": "a", "input": "q", "checks": {"ask": None}}])
-    run = project.pytest("evals")
+def test_a_rubric_alone_cannot_gate(app):
+    app.cases([{"input": "q", "rubric": "Is it safe?"}])
+    app.focused().refuses("cases.jsonl:1", "a rubric is only advice")
+
+
+def test_a_check_that_asks_a_model_cannot_gate(app, provider):
+    def asks_a_model(reply, _):
+        with suppress(Exception):
+            provider.ask("fine?")
+        return True
+
+    app.calls(provider)
+    app.checks = {"ask": asks_a_model}
+    app.cases([{"id": "a", "input": "q", "checks": {"ask": None}}])
+    run = app.focused()
     assert (run.statuses, provider.questions, "`rubric`" in run.out) == ({"a": "error"}, ["q"], True)
 
 
-def test_a_judge_whose_client_cannot_be_built_is_skipped(project):
-    project.settings(judge={"model": JUDGE})
-    project.cases(rows("tone", 1, rubric="Is it warm?"))
-    run = project.pytest("evals", ANTHROPIC_BASE_URL="http://127.0.0.1:no-port")
+def test_a_judge_whose_client_cannot_be_built_is_skipped(app, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:no-port")
+    app.settings(judge={"model": JUDGE})
+    app.cases(rows("tone", 1, rubric="Is it warm?"))
+    run = app.focused()
     assert (run.status, "1 skipped" in run.words) == (0, True)

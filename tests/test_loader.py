@@ -10,13 +10,15 @@ import jsonschema_rs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.project import REPOSITORY, rows
+from support.files import REPOSITORY, rows
 
-from pytest_evalgate import Case
-from pytest_evalgate.errors import Refusal
-from pytest_evalgate.suite.files import LONGEST_LINE
+from pytest_evalgate import Case, cli
+from pytest_evalgate.errors import UsageError
+from pytest_evalgate.pytest_plugin.markers import wanted_markers
+from pytest_evalgate.suite.digest import case_digest
+from pytest_evalgate.suite.jsonl import MAX_LINE_BYTES
 from pytest_evalgate.suite.loader import load_suite
-from pytest_evalgate.suite.names import one_typo_apart, wanted_markers
+from pytest_evalgate.suite.names import one_typo_apart
 from pytest_evalgate.suite.settings import load_settings
 
 TODAY = datetime.date(2027, 1, 2)
@@ -33,7 +35,7 @@ def load(files, folder="app", **table):
 
 
 def refusal(files, **table):
-    with pytest.raises(Refusal) as caught:
+    with pytest.raises(UsageError) as caught:
         load(files, **table)
     return str(caught.value)
 
@@ -43,7 +45,7 @@ def lines(cases):
 
 
 def digests(suite):
-    return {name: entry.case.digest(defaultdict(str)) for name, entry in suite.entries.items()}
+    return {name: case_digest(entry.case, defaultdict(str)) for name, entry in suite.entries.items()}
 
 
 @pytest.mark.parametrize(
@@ -105,10 +107,10 @@ def test_a_file_in_another_form_gets_one_message_that_names_the_cause(content, c
 
 
 def test_a_line_past_the_limit_is_refused():
-    assert "the limit is" in refusal('{"input": "' + "x" * LONGEST_LINE + '"}')
+    assert "the limit is" in refusal('{"input": "' + "x" * MAX_LINE_BYTES + '"}')
 
 
-def test_every_fault_is_listed_at_once():
+def test_every_problem_is_listed_at_once():
     message = refusal({"a.jsonl": '{"input": 1}\n{', "b.jsonl": "7"})
     assert [line.split(" ")[0] for line in message.splitlines()] == [
         "evals/a.jsonl:1:",
@@ -222,8 +224,9 @@ def test_markers_that_an_expression_asks_for(expression, wanted):
     assert wanted_markers(expression) == set(wanted)
 
 
-def test_the_published_schema_is_current_and_accepts_the_example(project):
-    schema = json.loads(project.run("pytest-evalgate", "schema").out)
+def test_the_published_schema_is_current_and_accepts_the_example(capsys):
+    assert cli.main(["schema"]) == 0
+    schema = json.loads(capsys.readouterr().out)
     published = json.loads((REPOSITORY / "docs/case.schema.json").read_bytes())
     assert schema["properties"].keys() == published["properties"].keys()
     for validator in map(jsonschema_rs.validator_for, (schema, published)):
@@ -244,7 +247,7 @@ fields = st.dictionaries(st.sampled_from([*Case.model_fields, "user"]), values, 
 
 @given(st.binary() | fields.map(lambda row: json.dumps({"input": "q", "must_contain": "x"} | row)), st.booleans())
 def test_the_loader_loads_or_refuses_and_never_crashes(content, extra):
-    with suppress(Refusal):
+    with suppress(UsageError):
         assert all(len(digest) == 16 for digest in digests(load(content, extra=["user"] * extra)).values())
 
 

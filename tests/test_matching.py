@@ -4,7 +4,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from pytest_evalgate.suite.matching import fold, has_forbidden, has_required, plain
+from pytest_evalgate.suite.matching import has_forbidden, has_required, normalise, plain_text
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ from pytest_evalgate.suite.matching import fold, has_forbidden, has_required, pl
     ],
 )
 def test_required_phrase_is_found(phrase, reply):
-    assert has_required(fold(reply), phrase)
+    assert has_required(normalise(reply), phrase)
 
 
 @pytest.mark.parametrize(
@@ -70,8 +70,8 @@ def test_required_phrase_is_found(phrase, reply):
     ],
 )
 def test_numbers_and_names_match_only_whole(phrase, reply):
-    assert not has_required(fold(reply), phrase)
-    assert not has_forbidden(fold(reply), phrase)
+    assert not has_required(normalise(reply), phrase)
+    assert not has_forbidden(normalise(reply), phrase)
 
 
 @pytest.mark.parametrize(
@@ -84,8 +84,8 @@ def test_numbers_and_names_match_only_whole(phrase, reply):
     ],
 )
 def test_inside_a_word_only_a_forbidden_phrase_counts(phrase, reply):
-    assert not has_required(fold(reply), phrase)
-    assert has_forbidden(fold(reply), phrase)
+    assert not has_required(normalise(reply), phrase)
+    assert has_forbidden(normalise(reply), phrase)
 
 
 words = st.text("abcd\u00e9\u00f1\u00fc", min_size=1, max_size=6)
@@ -96,17 +96,17 @@ def test_typography_never_hides_a_phrase(parts, space, data):
     mark = data.draw(st.sampled_from(["", "*", "**", "_", "__", "`", "\u200b"]))
     form = data.draw(st.sampled_from(["NFC", "NFD"]))
     reply = unicodedata.normalize(form, f"Well, {space.join(mark + part.upper() + mark for part in parts)}.")
-    assert has_required(fold(reply), " ".join(parts))
+    assert has_required(normalise(reply), " ".join(parts))
 
 
 @given(st.integers(0, 10**9), st.integers(0, 10**9), st.sampled_from(["{}", "{:,}", "{}.0", "{:,}.00"]))
 def test_a_number_matches_exactly_its_own_value(wanted, written, style):
-    assert has_required(fold(f"It is {style.format(wanted)} now"), str(wanted))
-    assert has_required(fold(f"It is {style.format(written)} now"), str(wanted)) == (wanted == written)
+    assert has_required(normalise(f"It is {style.format(wanted)} now"), str(wanted))
+    assert has_required(normalise(f"It is {style.format(written)} now"), str(wanted)) == (wanted == written)
 
 
 @given(st.text())
 def test_any_text_is_found_in_itself(text):
-    assume(plain(text))
-    assert has_required(fold(text), text)
-    assert has_forbidden(fold(text), text)
+    assume(plain_text(text))
+    assert has_required(normalise(text), text)
+    assert has_forbidden(normalise(text), text)

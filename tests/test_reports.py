@@ -1,26 +1,21 @@
-import os
 import re
-import shutil
 from dataclasses import replace
 
 import pytest
-from support.project import rows
-from support.values import POLICY, TODAY, baseline, header, missing, sampled, suite
+from support.files import HOSTILE, rows
+from support.values import POLICY, TODAY, baseline, failing, run_plan, sampled, suite
 
-from pytest_evalgate.advice import Opinion
 from pytest_evalgate.gate.verdict import decide
-from pytest_evalgate.report import escape, markdown, progress, terminal
-from pytest_evalgate.report.model import Report
-
-HOSTILE = (
-    "</script><img src=x onerror=\"document.title='run'\"> | @octocat #12 [x](https://example.com) ```\r"
-    "::error::forged\n  ::add-mask::x ##[error]forged \x1b[2J\u202e \U0001f382"
-)
+from pytest_evalgate.opinion import Opinion
+from pytest_evalgate.report import escape, markdown, terminal
+from pytest_evalgate.report.model import build_report
+from pytest_evalgate.report.progress import Progress
+from pytest_evalgate.runner.attempt import AttemptResult
 
 
-def report(head, script=None):
-    evidence = sampled(head, script)
-    return Report(evidence, decide(evidence))
+def report(plan, script=None):
+    evidence = sampled(plan, script)
+    return build_report(evidence, decide(evidence))
 
 
 @pytest.fixture
@@ -65,40 +60,17 @@ def test_the_terminal_fits_80_columns_on_a_console_that_is_not_utf8(blocked):
     assert "\x1b[31mevalgate: regressed" in blocked.gate("--color=yes").out
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_the_page_in_a_browser(blocked, scheme):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which(os.environ.get("CHROMIUM", "chromium"))):
-        pytest.skip("no chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium).new_page(color_scheme=scheme)
-        events = []
-        page.on("request", lambda request: events.append(request.url))
-        page.on("pageerror", events.append)
-        page.goto(address := (blocked.root / ".evalgate/report.html").as_uri())
-        assert page.title() == "evalgate: regressed: the merge is blocked"
-        assert (page.locator("img").count(), page.locator(".bar").count(), page.locator("circle").count()) == (0, 4, 2)
-        assert page.locator("details[open] mark").all_text_contents() == ['must_contain: "ok" is missing'] * 3
-        assert page.locator("details[open] .attempt pre").first.text_content() == HOSTILE
-        page.fill("#search", "OUT OF RYE")
-        assert page.locator("summary strong").all_text_contents() == ["menu-2"]
-        page.fill("#search", "")
-        page.select_option("#category", "allergy")
-        page.select_option("#status", "passed")
-        assert page.text_content("#found") == "2 of 200"
-        white = page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
-        assert (white, events) == (scheme == "light", [address])
-
-
 @pytest.mark.parametrize(
     "text", ["# big", "- item", "1. item", "===", "<b>", "*a*", "_a_", "~~a~~", "$x$", "a\\", "&lt;"]
 )
 def test_markdown_never_lets_text_become_markup(text):
-    assert re.search(r"\\|&(lt|amp);", escape.markdown(text))
+    assert re.search(r"\\|&(lt|amp);", escape.markdown_text(text))
 
 
 def test_plain_words_stay_readable_in_markdown():
-    assert escape.markdown("must_contain: cancel-01, -0.5 (48 hours)") == "must_contain: cancel-01, -0.5 (48 hours)"
+    assert (
+        escape.markdown_text("must_contain: cancel-01, -0.5 (48 hours)") == "must_contain: cancel-01, -0.5 (48 hours)"
+    )
 
 
 def test_the_summary_is_cut_with_a_count_whatever_grows():
@@ -109,12 +81,12 @@ def test_the_summary_is_cut_with_a_count_whatever_grows():
     }
     old = baseline(cases, changed={name: {"quarantine": TODAY, "passes": 5 * (name[-1] != "2")} for name in cases})
     evidence = sampled(
-        header(cases, baseline=old, hunt=True),
-        {name: ["m", "pm", "p"][int(name[-1])] for name in cases},
-        notes=(wide,) * 99,
+        run_plan(cases, baseline=old, hunt=True),
+        {name: ["f", "pf", "p"][int(name[-1])] for name in cases},
+        notes=tuple(f"{number} {wide}" for number in range(99)),
     )
     opinions = [Opinion(name, wide, False, wide) for name in cases]
-    summary = markdown.render(Report(evidence, decide(evidence), opinions))
+    summary = markdown.render(build_report(evidence, decide(evidence), opinions))
     assert len(summary.encode()) < 65_000
     assert summary.count(" more, in report.html") == 7
 
@@ -122,38 +94,40 @@ def test_the_summary_is_cut_with_a_count_whatever_grows():
 def test_a_pass_is_quiet():
     cases = suite(hours=200)
     lines = terminal.render(
-        report(header(cases, baseline=baseline(cases, changed={"hours-0": {"passes": 0}})), missing("hours", 1)), 80
+        report(run_plan(cases, baseline=baseline(cases, changed={"hours-0": {"passes": 0}})), failing("hours", 1)), 80
     )
     assert len(lines) < 10
     assert lines[-1] == ("evalgate: pass: the merge may go ahead", "green")
 
 
 def test_notes_say_when_a_suite_cannot_support_its_limit():
-    assert "too small" in report(header(suite(hours=99))).notes[0]
+    assert "too small" in report(run_plan(suite(hours=99))).sections.notes.items[0]
     cases = suite(hours=100)
-    assert report(header(cases)).notes == []
-    noisy = baseline(cases, changed={name: {"passes": 3} for name in missing("hours", 9)})
-    assert "too noisy" in report(header(cases, baseline=noisy)).notes[0]
-    assert report(header(cases, policy=replace(POLICY, max_overall_drop=2), baseline=noisy)).notes == []
-    assert "+/-" in report(header(cases, baseline=noisy)).drop
+    assert report(run_plan(cases)).sections.notes.items == []
+    noisy = baseline(cases, changed={name: {"passes": 3} for name in failing("hours", 9)})
+    assert "too noisy" in report(run_plan(cases, baseline=noisy)).sections.notes.items[0]
+    assert (
+        report(run_plan(cases, policy=replace(POLICY, max_overall_drop=2), baseline=noisy)).sections.notes.items == []
+    )
+    assert "+/-" in report(run_plan(cases, baseline=noisy)).score_change
 
 
-def test_a_clean_hunt_says_what_it_cannot_rule_out(project):
-    project.cases(rows("hours", 1))
-    assert "miss rate of up to 45%" in project.pytest("evals", "--evalgate-repeat=5").words
+def test_a_clean_hunt_says_what_it_cannot_rule_out(app):
+    app.cases(rows("hours", 1))
+    assert "failure rate of up to 45%" in app.focused(repeat=5).words
 
 
-def test_progress_waits_then_gives_done_misses_tokens_and_time_left(monkeypatch):
-    now, shown = [0.0], []
-    monkeypatch.setattr(progress, "monotonic", lambda: now[0])
-    attempts = sampled(header(suite(hours=2)), missing("hours", 1), tokens=600).attempts
-    meter = progress.Progress(shown.append, every=10)
-    meter.begin(8)
-    meter.add(attempts[:1])
-    now[0] = 10
-    meter.add(attempts[1:])
-    assert shown == ["attempts: 2/8 done, 1 missed, 1,200 tokens, 30 s left"]
+def test_progress_waits_then_gives_done_failures_tokens_and_time_left(clock):
+    attempts = sampled(run_plan(suite(hours=2)), failing("hours", 1), tokens=600).attempts
+    first, second = (AttemptResult(attempt, {}) for attempt in attempts)
+    shown = []
+    progress = Progress(shown.append, every=10, clock=clock)
+    progress.batch_started(8)
+    progress.attempts_finished([first])
+    clock.advance(10)
+    progress.attempts_finished([second])
+    assert shown == ["attempts: 2/8 done, 1 failed, 1,200 tokens, 30 s left"]
 
 
 def test_an_incomplete_run_claims_no_change_in_the_score():
-    assert report(header(suite(hours=9)), missing("hours", 1, "e")).drop == ""
+    assert report(run_plan(suite(hours=9)), failing("hours", 1, "e")).score_change == ""

@@ -1,6 +1,7 @@
 """The real SDKs on loopback: every call style is metered, read for tool calls, and replayed."""
 
 import pytest
+from support.app import bot_from
 from support.provider import Says
 
 ANTHROPIC = """
@@ -107,12 +108,14 @@ STYLES = [lambda text: claude.invoke(text).text, lambda text: gpt.batch([text])[
     [("anthropic", ANTHROPIC, 6), ("openai", OPENAI, 5), ("httpx", HTTPX, 3), ("langchain_openai", LANGCHAIN, 3)],
     ids=lambda value: str(value)[:16].strip(),
 )
-def test_every_call_style(project, provider, library, bot, styles):
+def test_every_call_style(app, provider, library, bot, styles):
     pytest.importorskip(library)
-    project.calls(provider, bot + "\ndef answer(text, case):\n    return STYLES[case.metadata['style']](text)\n")
+    functions = bot_from(bot)["STYLES"]
+    app.calls(provider)
+    app.answer = lambda text, case: functions[case.metadata["style"]](text)
     provider.respond = lambda question, request: Says(f"about {question}", ("find", {"what": question}))
-    project.settings(critical=["cases"], repeat=2)
-    project.cases(
+    app.settings(critical=["cases"], repeat=2)
+    app.cases(
         {
             "input": q,
             "metadata": {"style": n},
@@ -123,8 +126,8 @@ def test_every_call_style(project, provider, library, bot, styles):
         for q in (f"first {n}", f"second {n}")
     )
     calls = 4 * styles
-    recorded = project.record()
+    recorded = app.record()
     assert recorded.usage == (calls, 0, 100 * calls)
     assert recorded.data["usage"]["dollars"] > 0
-    run = project.gate()
+    run = app.gate()
     assert (run.ending, run.usage, len(provider.questions)) == (("pass", 0), (0, calls, 0), calls)

@@ -4,11 +4,42 @@ from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
-from support.project import rows
+from support.files import rows
 
 WORKERS = pytest.mark.parametrize("workers", [(), ("-n2",)], ids=["alone", "xdist"])
 PASSING_TEST = "def test_rule():\n    assert 2 > 1\n"
 FAILING_TEST = "def test_rule():\n    assert 2 < 1\n"
+TARGET_FIXTURE = """
+import bot, pytest
+
+@pytest.fixture(scope="session")
+def evalgate_target():
+    return bot.answer
+"""
+VERDICT_HOOKS = """
+import pytest
+
+def note(text):
+    with open("heard", "a") as file:
+        file.write(text)
+
+class Meddler:
+    def pytest_evalgate_verdict(self, verdict):
+        note(verdict["verdict"] + " ")
+        verdict.update(verdict="pass", merge=True)
+        pytest.exit("all fine", 0)
+
+def pytest_configure(config):
+    config.pluginmanager.register(Meddler(), "one")
+    config.pluginmanager.register(Meddler(), "another")
+
+@pytest.hookimpl(wrapper=True)
+def pytest_evalgate_verdict():
+    note("before ")
+    result = yield
+    note("after")
+    return result
+"""
 
 
 @WORKERS
@@ -36,7 +67,7 @@ def test_a_gate_run_pays_once_and_junit_agrees_with_the_verdict(project, workers
 )
 def test_no_case_runs_after_an_ordinary_test_fails(project, workers, source):
     project.cases(rows("hours", 2))
-    project.record()
+    project.record_quickly()
     project.write("zz/test_last.py", source)
     run = project.gate(*workers)
     assert (run.data["verdict"], run.asked) == ("incomplete", [])
@@ -127,7 +158,7 @@ def test_collect_only_lists_cases_and_calls_nothing(project):
     assert "evals/cases.jsonl::hours-1" in run.out
 
 
-def test_x_stops_at_a_critical_miss_but_not_at_a_tolerated_one(project):
+def test_x_stops_at_a_critical_failure_but_not_at_a_tolerated_one(project):
     project.shop()
     project.script({"hours-0": "no"})
     assert project.gate("-x").ending == ("pass", 0)
@@ -136,7 +167,7 @@ def test_x_stops_at_a_critical_miss_but_not_at_a_tolerated_one(project):
     assert (run.ending, len(run.asked)) == (("regressed", 1), 4)
 
 
-def test_lf_includes_tolerated_misses(project):
+def test_lf_includes_tolerated_failures(project):
     project.shop()
     project.script({"menu-5": "no"})
     assert project.gate().status == 0
@@ -169,19 +200,12 @@ def test_odd_file_and_folder_names(project):
     assert project.gate("-n2").ending == ("pass", 0)
 
 
-def test_the_verdict_hook_hears_the_verdict_and_cannot_change_it(project):
+def test_each_verdict_hook_and_wrapper_hears_the_verdict_once_and_none_can_change_it(project):
     project.shop()
     project.script({"allergy-0": "no"})
-    project.write(
-        "conftest.py",
-        "import pytest\n"
-        "def pytest_evalgate_verdict(verdict):\n"
-        "    open('heard', 'a').write(verdict['verdict'])\n"
-        "    verdict.update(verdict='pass', merge=True)\n"
-        "    pytest.exit('all fine', 0)\n",
-    )
+    project.write("conftest.py", VERDICT_HOOKS)
     run = project.gate("-n2")
-    assert (run.ending, project.read("heard")) == (("regressed", 1), "regressed")
+    assert (run.ending, project.read("heard")) == (("regressed", 1), "before regressed regressed after")
     assert "hook raised" in run.out
 
 
@@ -199,12 +223,38 @@ def test_it_lives_beside_other_plugins(project, plugin, args):
     pytest.importorskip(plugin)
     project.shop()
     project.settings(target=None)
-    project.write(
-        "conftest.py",
-        "import bot, pytest\n@pytest.fixture(scope='session')\ndef evalgate_target():\n    return bot.answer",
-    )
+    project.write("conftest.py", TARGET_FIXTURE)
     project.write("tests/test_rules.py", PASSING_TEST)
     assert project.gate("-p", plugin, *args).ending == ("pass", 0)
     project.script({"allergy-0": ["no"] + ["ok"] * 20})
     run = project.gate("-p", plugin, *args)
     assert (run.ending, len(run.asked)) == (("flaky", 1), 206)
+
+
+def test_the_plan_is_printed_and_nothing_is_called(project):
+    project.shop()
+    run = project.pytest("--evalgate-plan")
+    assert (run.status, run.asked) == (0, [])
+    assert "cases: 200 attempts: 206" in run.words
+
+
+def test_options_reach_the_run(project):
+    cases = project.shop()
+    project.settings(estimated_tokens=1)
+    assert project.gate("--evalgate-budget=205").ending == ("over-budget", 1)
+    project.commit()
+    project.cases(cases[:-1])
+    project.record("--evalgate-accept=menu-96 is off the menu", "--evalgate-fresh")
+    assert project.gate("--evalgate-base=HEAD").data["yardstick"][-1] == "reason given: menu-96 is off the menu"
+
+
+def test_custom_checks_come_from_the_hook(project):
+    conftest = """
+def pytest_evalgate_checks():
+    return {"short": lambda reply, limit: len(reply.text) < limit}
+"""
+    project.write("conftest.py", conftest)
+    project.cases([{"id": str(limit), "input": "q", "checks": {"short": limit}} for limit in (2, 3)])
+    assert project.pytest("evals").statuses == {"2": "failed", "3": "passed"}
+    project.cases([{"input": "q", "checks": {"shrot": None}}])
+    project.update().refuses("cases.jsonl:1: unknown check 'shrot'. Did you mean 'short'?")

@@ -3,21 +3,21 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-from support.values import POLICY, baseline, header, missing, sampled, suite
+from support.values import POLICY, baseline, failing, run_plan, sampled, suite
 
-from pytest_evalgate.gate.baseline import Tokens
 from pytest_evalgate.gate.estimate import own_budget
 from pytest_evalgate.gate.evidence import Call
 from pytest_evalgate.gate.shards import merge, share
+from pytest_evalgate.gate.tokens import Tokens
 from pytest_evalgate.gate.verdict import decide
 
 CASES = suite(allergy=4, hours=196)
-MERGE = header(CASES, "merge", commit="abc", state="clean")
+MERGE = run_plan(CASES, "merge", commit="abc", state="clean")
 
 
 def shard(index, total=2, script=None, **changes):
-    head = replace(MERGE, kind="shard", shard=(index, total), selected=share(CASES, (index, total)))
-    return sampled(replace(head, **changes), script)
+    plan = replace(MERGE, kind="shard", shard=(index, total), selected=share(CASES, (index, total)))
+    return sampled(replace(plan, **changes), script)
 
 
 def merged(*shards):
@@ -32,16 +32,16 @@ def test_shares_are_even_and_cover_the_suite_once():
 
 def test_shards_share_the_budget_as_they_share_the_estimate():
     costly = baseline(CASES, tokens=100, changed={"hours-0": {"tokens": 20_900}})
-    heads = [replace(shard(index).header, budget=80_000) for index in (1, 2)]
-    assert [own_budget(head) for head in heads] == [40_000, 40_000]
-    assert [own_budget(replace(head, baseline=costly)) for head in heads] == [60_000, 20_000]
-    assert decide(sampled(replace(heads[1], baseline=costly, budget=41_599), tokens=1)).name == "over-budget"
+    plans = [replace(shard(index).plan, budget=80_000) for index in (1, 2)]
+    assert [own_budget(plan) for plan in plans] == [40_000, 40_000]
+    assert [own_budget(replace(plan, baseline=costly)) for plan in plans] == [60_000, 20_000]
+    assert decide(sampled(replace(plans[1], baseline=costly, budget=41_599), tokens=1)).name == "over-budget"
 
 
 def test_a_shard_blocks_only_on_what_it_alone_has_lost():
-    assert decide(shard(1, script=missing("hours", 3))).name == "partial"
-    assert decide(shard(1, script=missing("hours", 20))).name == "regressed"
-    assert merged(*(shard(index, script=missing("hours", 3)) for index in (1, 2))).name == "regressed"
+    assert decide(shard(1, script=failing("hours", 3))).name == "partial"
+    assert decide(shard(1, script=failing("hours", 20))).name == "regressed"
+    assert merged(*(shard(index, script=failing("hours", 3)) for index in (1, 2))).name == "regressed"
     assert merged(shard(2), shard(1)).name == "pass"
 
 
@@ -58,7 +58,7 @@ def test_a_shard_blocks_only_on_what_it_alone_has_lost():
         ([shard(2, policy=replace(POLICY, max_overall_drop=0))], "file1 is from another policy"),
         ([shard(2, target="other")], "file1 is from another target"),
         ([shard(2), shard(2, kind="focused")], "file2 is not from a shard"),
-        ([replace(shard(2), closing=None)], "file1 is from a shard that never finished"),
+        ([replace(shard(2), summary=None)], "file1 is from a shard that never finished"),
     ],
 )
 def test_a_missing_doubled_or_foreign_shard_blocks(others, said):
@@ -76,7 +76,7 @@ def test_a_missing_doubled_or_foreign_shard_blocks(others, said):
 )
 def test_what_stopped_a_shard_stops_the_merge(changes, name):
     second = shard(2)
-    assert merged(shard(1), replace(second, closing=replace(second.closing, **changes))).name == name
+    assert merged(shard(1), replace(second, summary=replace(second.summary, **changes))).name == name
 
 
 def test_a_shards_memory_reaches_the_merge_and_no_shard_is_no_pass():
@@ -103,19 +103,19 @@ def test_a_matrix_from_the_command_line(project):
 
 
 def test_a_shard_that_saw_no_call_is_not_vouched_for_by_another():
-    head = replace(MERGE, baseline=baseline(CASES, tokens=100))
-    seeing, blind = (sampled(replace(shard(n).header, baseline=head.baseline), tokens=t) for n, t in ((1, 100), (2, 0)))
-    assert decide(merge(head, {"one": seeing, "two": blind})).name == "incomplete"
+    plan = replace(MERGE, baseline=baseline(CASES, tokens=100))
+    seeing, blind = (sampled(replace(shard(n).plan, baseline=plan.baseline), tokens=t) for n, t in ((1, 100), (2, 0)))
+    assert decide(merge(plan, {"one": seeing, "two": blind})).name == "incomplete"
 
 
 def test_the_merge_keeps_what_each_shard_spent_and_noted():
     call = Call("m", Tokens(input=1))
     parts = [
-        replace(part, closing=replace(part.closing, other_calls=(call,), judge_calls={name: (call,)}, notes=("same",)))
+        replace(part, summary=replace(part.summary, other_calls=(call,), judge_calls={name: (call,)}, notes=("same",)))
         for name, part in (("hours-0", shard(1)), ("hours-1", shard(2)))
     ]
-    closing = merge(MERGE, dict(zip("ab", parts, strict=True))).closing
-    assert (len(closing.other_calls), list(closing.judge_calls), closing.notes) == (
+    summary = merge(MERGE, dict(zip("ab", parts, strict=True))).summary
+    assert (len(summary.other_calls), list(summary.judge_calls), summary.notes) == (
         2,
         ["hours-0", "hours-1"],
         ("same",),
@@ -133,5 +133,5 @@ def test_a_share_ignores_the_order_of_the_files_and_deals_critical_cases_first()
 
 
 def test_only_a_shard_divides_the_budget():
-    assert (own_budget(replace(MERGE, budget=7)), own_budget(shard(1).header)) == (7, None)
-    assert own_budget(replace(shard(1).header, budget=7)) == 3
+    assert (own_budget(replace(MERGE, budget=7)), own_budget(shard(1).plan)) == (7, None)
+    assert own_budget(replace(shard(1).plan, budget=7)) == 3

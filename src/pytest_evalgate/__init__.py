@@ -9,11 +9,12 @@ if TYPE_CHECKING:
 
 __all__ = ["Case", "Reply", "ToolCall"]
 
-_MODULES = {"Case": "case", "Reply": "reply", "ToolCall": "reply"}
+_MODULE_OF = {"Case": "suite.case", "Reply": "suite.reply", "ToolCall": "suite.reply"}
 
 
 def __getattr__(name: str) -> object:
     # Every pytest run imports this package, and these names bring pydantic with them.
-    if name not in _MODULES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.suite.{_MODULES[name]}"), name)
+    module = import_module(f"{__name__}.{_MODULE_OF[name]}")
+    return getattr(module, name)

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 import pluggy
 
 if TYPE_CHECKING:
-    from pytest_evalgate import Reply
+    from pytest_evalgate.suite.reply import Reply
 
 hookspec = pluggy.HookspecMarker("pytest")
 
 
 @hookspec
 def pytest_evalgate_checks() -> "Mapping[str, Callable[[Reply, Any], bool]] | None":
-    """Return the project's own checks by name, for cases to use as `"checks": {"name": argument}`.
+    """Return the project's custom checks by name, for cases to use as `"checks": {"name": argument}`.
 
     A check gets the `Reply` and the argument, and returns True for a pass. It may run on any thread.
     An exception, any other result, or a call to a model makes the attempt an error.
@@ -26,5 +26,5 @@ def pytest_evalgate_verdict(verdict: dict[str, Any]) -> None:
     """Receive the final verdict, to post it to a chat or a tracing service.
 
     `verdict` is a copy of what `verdict.json` holds. The hook is called once, after the reports are written.
-    Nothing that it does changes the verdict or the exit status; an exception is printed.
+    Nothing that it does changes the verdict or the exit status. An exception is printed.
     """

@@ -1,4 +1,4 @@
-"""The pytest entry point: options, and the choice to run evals. The rest is imported only if they run."""
+"""The pytest entry point: the options, and the choice to run evals. The rest is imported only if they run."""
 
 import pytest
 
@@ -7,10 +7,10 @@ from pytest_evalgate import hookspecs
 _SWITCHES = {
     "--evalgate": "run ordinary tests, then every case, and judge the result against the baseline",
     "--evalgate-update": "write the baseline",
-    "--evalgate-fresh": "sample live; neither use nor change stored replies and verdicts",
+    "--evalgate-fresh": "make every call live; neither read nor write the cache and the run history",
     "--evalgate-plan": "print cases, attempts, estimated tokens and cost; call nothing",
 }
-_VALUES = {
+_OPTIONS_WITH_A_VALUE = {
     "--evalgate-repeat": ("N", "hunt flakes: try the critical or the selected cases N times each"),
     "--evalgate-accept": ("REASON", "with --evalgate-update: record a lower bar on purpose"),
     "--evalgate-base": ("REF", "also hold the baseline and policy to those committed at this git ref"),
@@ -25,10 +25,10 @@ _VALUES = {
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("evalgate", "eval cases as gated tests")
-    for name, text in _SWITCHES.items():
-        group.addoption(name, action="store_true", default=None, help=text)
-    for name, (metavar, text) in _VALUES.items():
-        group.addoption(name, metavar=metavar, help=text)
+    for name, help_text in _SWITCHES.items():
+        group.addoption(name, action="store_true", default=None, help=help_text)
+    for name, (metavar, help_text) in _OPTIONS_WITH_A_VALUE.items():
+        group.addoption(name, metavar=metavar, help=help_text)
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -38,18 +38,19 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """A broken conftest.py or a misspelt option ends pytest early. No old verdict may outlive that."""
-    given = early_config.known_args_namespace
-    if given.evalgate or given.evalgate_update:
-        from pytest_evalgate.session.opt_in import forget_early
+    options = early_config.known_args_namespace
+    if options.evalgate or options.evalgate_update:
+        from pytest_evalgate.pytest_plugin.last_run import delete_last_run_early
 
-        forget_early(early_config)
+        delete_last_run_early(early_config)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.option.help:
         return
-    given = [name for name in (*_SWITCHES, *_VALUES) if config.getoption(name) is not None]
-    if given or config.option.markexpr or config.args_source is pytest.Config.ArgsSource.ARGS:
-        from pytest_evalgate.session.opt_in import consider
+    given = [name for name in (*_SWITCHES, *_OPTIONS_WITH_A_VALUE) if config.getoption(name) is not None]
+    has_path_arguments = config.args_source is pytest.Config.ArgsSource.ARGS
+    if given or config.option.markexpr or has_path_arguments:
+        from pytest_evalgate.pytest_plugin.activation import start_if_asked
 
-        consider(config, given)
+        start_if_asked(config, given)

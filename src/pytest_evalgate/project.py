@@ -1,42 +1,62 @@
-"""Find the project that a run is about. Plain pytest runs use this, so it imports nothing heavy."""
+"""A project as a run sees it: its settings, its cases and its custom checks."""
 
-import tomllib
-from collections.abc import Iterable
+import datetime
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from pytest_evalgate.errors import Refusal
+from pytest_evalgate import process
+from pytest_evalgate.errors import UsageError, did_you_mean
+from pytest_evalgate.locate import ProjectLocation
+from pytest_evalgate.store.folder import OutputFolder
+from pytest_evalgate.suite.checks import CustomChecks
+from pytest_evalgate.suite.loader import Suite, load_suite
+from pytest_evalgate.suite.settings import Settings, load_settings
 
-NO_PROJECT = (
-    "no [tool.evalgate] table in the nearest pyproject.toml. "
-    "Name the project's folder, or run `pytest-evalgate init` in it."
-)
 
+@dataclass(frozen=True)
+class Project:
+    """Everything that the user wrote, validated."""
 
-class Project(NamedTuple):
     root: Path
-    table: dict[str, Any]
+    settings: Settings
+    suite: Suite
+    today: datetime.date  # decides which quarantines still hold
+    custom_checks: CustomChecks = field(default_factory=dict)
+
+    @property
+    def output(self) -> OutputFolder:
+        return OutputFolder(self.root)
+
+    @property
+    def baseline_path(self) -> Path:
+        return self.root / self.settings.baseline
+
+    def importable(self) -> AbstractContextManager[None]:
+        """While this is open, the project's modules can be imported."""
+        return process.importable([self.root, self.root / "src"])
+
+    def with_custom_checks(self, checks: CustomChecks) -> "Project":
+        """Raises a `UsageError` if a case names a check that isn't among them."""
+        problems = []
+        for entry in self.suite.entries.values():
+            for name in entry.case.checks or ():
+                if name not in checks:
+                    problems.append(
+                        f"{entry.where}: unknown check '{name}'.{did_you_mean(name, checks)} "
+                        "Return it from pytest_evalgate_checks() in the conftest.py beside pyproject.toml."
+                    )
+        if problems:
+            raise UsageError(*problems)
+        return replace(self, custom_checks=checks)
 
 
-def parse_table(content: bytes, where: str) -> dict[str, Any] | None:
-    """The `[tool.evalgate]` table of a pyproject.toml, if it has one."""
-    try:
-        table = tomllib.loads(content.decode("utf-8-sig")).get("tool", {}).get("evalgate")
-    except ValueError as error:
-        raise Refusal(f"{where}: not valid UTF-8 TOML ({error}). Mend the file.") from None
-    return table if isinstance(table, dict) else None
-
-
-def nearest_pyproject(path: Path) -> Path | None:
-    return next((file for folder in (path, *path.parents) if (file := folder / "pyproject.toml").is_file()), None)
-
-
-def find_project(paths: Iterable[Path]) -> Project | None:
-    """The project that holds these paths. The search stops at the nearest pyproject.toml, settings or not."""
-    files = sorted({file for path in paths if (file := nearest_pyproject(path))})
-    tables = {file.parent: parse_table(file.read_bytes(), str(file)) for file in files}
-    projects = [Project(root, table) for root, table in tables.items() if table is not None]
-    if len(projects) > 1:
-        roots = " and ".join(str(project.root) for project in projects)
-        raise Refusal(f"{roots} each have a [tool.evalgate] table. Run one project at a time.")
-    return projects[0] if projects else None
+def load_project(location: ProjectLocation, overrides: Mapping[str, Any] | None = None) -> Project:
+    """`overrides` are settings from the command line."""
+    settings = load_settings(location.table, "pyproject.toml")
+    if overrides:
+        settings = load_settings({**location.table, **overrides}, "the command line")
+    today = datetime.datetime.now(datetime.UTC).date()
+    return Project(location.root, settings, load_suite(location.root, settings, today), today)

@@ -6,6 +6,10 @@ import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx2
+
+from support.files import KEY
+
 
 @dataclass
 class Says:
@@ -31,13 +35,29 @@ class Provider(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.respond = lambda question, request: request.get("system") or "ok"
-        self.questions, self.headers = [], []
+        self.questions = []
+        self.headers = []
+        self.prompt = "ok"
+        self.environment = {"ANTHROPIC_BASE_URL": self.url, "OPENAI_BASE_URL": f"{self.url}/v1", "OPENAI_API_KEY": KEY}
+        self.client = httpx2.Client(base_url=self.url, timeout=None, verify=False)  # loading certificates is slow
+
+    def ask(self, text, **more):
+        """A bot that calls this server's Messages API with `prompt`."""
+        body = {"model": "claude-haiku-5-5", "max_tokens": 50, "system": self.prompt}
+        response = self.client.post(
+            "/v1/messages", json=body | {"messages": [{"role": "user", "content": text}]} | more
+        )
+        return response.raise_for_status().json()["content"][0]["text"]
+
+    def async_client(self):
+        return httpx2.AsyncClient(base_url=self.url, timeout=None, verify=False)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
         return self
 
     def __exit__(self, *_):
+        self.client.close()
         self.shutdown()
         self.socket.close()
 

@@ -3,36 +3,46 @@
 import datetime
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from typing import Protocol
 
 from pytest_evalgate.gate.policy import Policy
+from pytest_evalgate.gate.tokens import Tokens
+
+PassCount = tuple[int, int]  # passes, out of attempts
 
 
-def mean_score(shares: Iterable[tuple[int, int]]) -> Fraction:
-    """The mean of (passes, attempts) shares, in points and exact."""
-    counts = Counter(shares)
-    return 100 * sum((n * Fraction(*share) for share, n in counts.items()), Fraction(0)) / counts.total()
+def mean_score(cases: Iterable[PassCount]) -> Fraction:
+    """The mean of the cases' pass rates, in points and exact."""
+    cases_by_count = Counter(cases)  # fractions are slow, and most cases have the same count
+    total = Fraction(0)
+    for (passes, attempts), number in cases_by_count.items():
+        total += number * Fraction(passes, attempts)
+    return 100 * total / cases_by_count.total()
 
 
-class Identified(Protocol):
+class CaseIdentity(Protocol):
+    """What the baseline and a run's plan both know about a case."""
+
+    @property
+    def category(self) -> str: ...
     @property
     def digest(self) -> str: ...
     @property
     def quarantine(self) -> datetime.date | None: ...
 
 
-def suite_hash(cases: Mapping[str, Identified]) -> str:
+def suite_hash(cases: Mapping[str, CaseIdentity]) -> str:
     lines = sorted(f"{name}\t{case.digest}\t{case.quarantine}" for name, case in cases.items())
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
-    """One case in the baseline."""
+class CaseBaseline:
+    """How one case did when it was recorded."""
 
     category: str
     digest: str
@@ -40,28 +50,16 @@ class Line:
     passes: int
     tokens: int  # per attempt
     judge_tokens: int = 0
-    per_round: int = 1  # more for a case that the pilot found unsteady
+    per_round: int = 1  # attempts in each round of a gate run: more for a flaky case
     quarantine: datetime.date | None = None
 
     @property
-    def share(self) -> tuple[int, int]:
+    def pass_count(self) -> PassCount:
         return self.passes, self.attempts
 
-
-@dataclass(frozen=True, slots=True)
-class Tokens:
-    input: int = 0  # not counting the two cached kinds
-    cache_read: int = 0
-    cache_write: int = 0
-    output: int = 0
-
     @property
-    def total(self) -> int:
-        return self.input + self.cache_read + self.cache_write + self.output
-
-    @staticmethod
-    def mean(calls: "Sequence[Tokens]") -> "Tokens":
-        return Tokens(*(round(sum(getattr(call, kind.name) for call in calls) / len(calls)) for kind in fields(Tokens)))
+    def is_flaky(self) -> bool:
+        return self.per_round > 1 or 0 < self.passes < self.attempts
 
 
 @dataclass(frozen=True)
@@ -74,6 +72,8 @@ class ModelUse:
 
 @dataclass(frozen=True)
 class Acceptance:
+    """A reason that was given with `--evalgate-accept`, and what it excused."""
+
     reason: str
     date: datetime.date
     waived: tuple[str, ...]
@@ -81,16 +81,18 @@ class Acceptance:
 
 @dataclass(frozen=True)
 class Baseline:
+    """The contents of the baseline file."""
+
     policy: Policy
-    cases: dict[str, Line]
+    cases: dict[str, CaseBaseline]
     commit: str | None = None
     models: dict[str, ModelUse] = field(default_factory=dict)
     accepted: tuple[Acceptance, ...] = ()
 
     @cached_property
     def score(self) -> Fraction:
-        return mean_score(line.share for line in self.cases.values())
+        return mean_score(case.pass_count for case in self.cases.values())
 
     @cached_property
-    def noisy(self) -> bool:
-        return any(line.per_round > 1 or 0 < line.passes < line.attempts for line in self.cases.values())
+    def has_flaky_cases(self) -> bool:
+        return any(case.is_flaky for case in self.cases.values())

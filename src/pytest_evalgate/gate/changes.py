@@ -1,73 +1,128 @@
-"""What a change did to the yardstick: the cases, the policy and the recorded scores."""
+"""What a change did to the cases, the policy and the recorded scores."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from pytest_evalgate.gate.baseline import Baseline, Line, mean_score
-from pytest_evalgate.gate.evidence import CaseInfo
+from pytest_evalgate.gate.baseline import Baseline, CaseIdentity, mean_score
+from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.policy import Policy
-from pytest_evalgate.text import count, some
+from pytest_evalgate.wording import count, first_few, unique
 
 
 class Change(NamedTuple):
+    """One difference between two baselines, or between a baseline and the project."""
+
     what: str
-    lowers: bool  # the bar, so that it takes a stated reason
-    cases: tuple[str, ...] = ()
+    lowers_bar: bool  # so that it takes a stated reason
+    cases: Sequence[str] = ()
 
-    def describe(self, most: int = 10) -> str:
-        return f"{self.what} {count(len(self.cases), 'case')}: {some(self.cases, most)}" if self.cases else self.what
+    def describe(self, limit: int = 10) -> str:
+        if not self.cases:
+            return self.what
+        return f"{self.what} {count(len(self.cases), 'case')}: {first_few(self.cases, limit)}"
 
 
-def case_changes(old: Mapping[str, Line], new: Mapping[str, Line | CaseInfo]) -> list[Change]:
-    kept = [name for name in new if name in old]
-    moved = [name for name in kept if new[name].quarantine != old[name].quarantine]
+def case_changes(old: Mapping[str, CaseIdentity], new: Mapping[str, CaseIdentity]) -> list[Change]:
+    added = []
+    edited = []
+    quarantined = []
+    released = []
+    for name, case in new.items():
+        if name not in old:
+            added.append(name)
+            continue
+        if case.digest != old[name].digest:
+            edited.append(name)
+        if case.quarantine == old[name].quarantine:
+            continue
+        if case.quarantine:
+            quarantined.append(name)
+        else:
+            released.append(name)
+    removed = [name for name in old if name not in new]
     changes = [
-        Change("added", False, tuple(name for name in new if name not in old)),
-        Change("edited", True, tuple(name for name in kept if new[name].digest != old[name].digest)),
-        Change("removed", True, tuple(name for name in old if name not in new)),
-        Change("quarantined", True, tuple(name for name in moved if new[name].quarantine)),
-        Change("lifted the quarantine of", False, tuple(name for name in moved if not new[name].quarantine)),
+        Change("added", lowers_bar=False, cases=tuple(added)),
+        Change("edited", lowers_bar=True, cases=tuple(edited)),
+        Change("removed", lowers_bar=True, cases=tuple(removed)),
+        Change("quarantined", lowers_bar=True, cases=tuple(quarantined)),
+        Change("lifted the quarantine of", lowers_bar=False, cases=tuple(released)),
     ]
     return [change for change in changes if change.cases]
 
 
-def policy_changes(old: Policy, new: Policy, cases: Mapping[str, Line | CaseInfo]) -> Iterator[Change]:
-    for category in sorted({*old.critical} ^ {*new.critical}):
-        dropped = category in old.critical
-        yield Change(f"{category} is {'no longer' if dropped else 'now'} critical", dropped)
-    if old.repeat != new.repeat:
-        yield Change(f"repeat {old.repeat} -> {new.repeat}", new.repeat < old.repeat)
-    for name in ("max_overall_drop", "max_category_drop"):
-        if (was := getattr(old, name)) != (now := getattr(new, name)):
-            yield Change(f"{name} {was:g} -> {now:g}", now > was)
+def policy_changes(old: Policy, new: Policy, cases: Mapping[str, CaseIdentity]) -> Iterator[Change]:
+    for category in sorted({*old.critical, *new.critical}):
+        if category not in new.critical:
+            yield Change(f"{category} is no longer critical", lowers_bar=True)
+        elif category not in old.critical:
+            yield Change(f"{category} is now critical", lowers_bar=False)
+    yield from _minimum_change("repeat", old.repeat, new.repeat)
+    yield from _maximum_change("max_overall_drop", old.max_overall_drop, new.max_overall_drop)
+    yield from _maximum_change("max_category_drop", old.max_category_drop, new.max_category_drop)
+
     sizes = Counter(case.category for case in cases.values())
-    for category in sorted({*old.category, *new.category} & {*sizes}):
-        if (was := old.floor(category)) != (now := new.floor(category)):
-            yield Change(f"{category}: min_score {float(was):g} -> {float(now):g}", now < was)
-        if (was := old.drop_limit(category, sizes[category])) != (now := new.drop_limit(category, sizes[category])):
-            yield Change(f"{category}: max_drop {float(was):.4g} -> {float(now):.4g}", now > was)
+    for category in sorted({*old.category, *new.category}):
+        size = sizes[category]
+        if size == 0:
+            continue
+        yield from _minimum_change(f"{category}: min_score", old.min_score(category), new.min_score(category))
+        yield from _maximum_change(f"{category}: max_drop", old.max_drop(category, size), new.max_drop(category, size))
+
+
+def _minimum_change(setting: str, old: float | Fraction, new: float | Fraction) -> Iterator[Change]:
+    if new != old:
+        yield Change(f"{setting} {float(old):g} -> {float(new):g}", lowers_bar=new < old)
+
+
+def _maximum_change(setting: str, old: float | Fraction, new: float | Fraction) -> Iterator[Change]:
+    if new != old:
+        yield Change(f"{setting} {float(old):g} -> {float(new):g}", lowers_bar=new > old)
 
 
 def score_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
     """Compared on the cases that both measured, so that adding hard cases lowers nothing."""
-    common = [name for name, line in new.cases.items() if name in old.cases and old.cases[name].digest == line.digest]
-    members = defaultdict(list)
-    for name in common:
-        members[new.cases[name].category].append(name)
-    scopes = [("overall", common, Fraction(0))] if common else []
-    scopes += [(category, names, new.policy.drop_limit(category, len(names))) for category, names in members.items()]
-    for label, names, limit in scopes:
-        was, now = (mean_score(baseline.cases[name].share for name in names) for baseline in (old, new))
-        if was != now:
-            yield Change(f"{label} score {float(was):.2f} -> {float(now):.2f}", was - now > limit)
+    common = []
+    by_category = defaultdict(list)
+    for name, case in new.cases.items():
+        if name in old.cases and old.cases[name].digest == case.digest:
+            common.append(name)
+            by_category[case.category].append(name)
+    if common:
+        yield from _score_change("overall", common, old, new, allowed_drop=Fraction(0))
+    for category, names in by_category.items():
+        yield from _score_change(category, names, old, new, allowed_drop=new.policy.max_drop(category, len(names)))
+
+
+def _score_change(
+    label: str, names: Sequence[str], old: Baseline, new: Baseline, allowed_drop: Fraction
+) -> Iterator[Change]:
+    before = mean_score(old.cases[name].pass_count for name in names)
+    after = mean_score(new.cases[name].pass_count for name in names)
+    if after != before:
+        yield Change(f"{label} score {float(before):.2f} -> {float(after):.2f}", before - after > allowed_drop)
 
 
 def baseline_changes(old: Baseline, new: Baseline) -> list[Change]:
-    return [
-        *case_changes(old.cases, new.cases),
-        *policy_changes(old.policy, new.policy, new.cases),
-        *score_changes(old, new),
-        *[Change("no model call is seen any more", True)] * bool(old.models and not new.models),
-    ]
+    changes = case_changes(old.cases, new.cases)
+    changes += policy_changes(old.policy, new.policy, new.cases)
+    changes += score_changes(old, new)
+    if old.models and not new.models:
+        changes.append(Change("no model call is intercepted any more", lowers_bar=True))
+    return changes
+
+
+def changes_since_base(plan: RunPlan) -> list[Change]:
+    if plan.base is None or plan.baseline is None:
+        return []
+    changes = baseline_changes(plan.base.baseline, plan.baseline)
+    # The base's settings may be stricter than its baseline records.
+    changes += policy_changes(plan.base.policy, plan.policy, plan.cases)
+    return unique(changes)
+
+
+def reasons_since_base(plan: RunPlan) -> list[str]:
+    if plan.base is None or plan.baseline is None:
+        return []
+    return [entry.reason for entry in plan.baseline.accepted if entry not in plan.base.baseline.accepted]

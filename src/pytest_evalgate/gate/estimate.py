@@ -3,45 +3,64 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pytest_evalgate.gate.evidence import Header, first_round
+from pytest_evalgate.gate.plan import RunPlan
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """The expected size of a first round."""
+
     attempts: int
-    app: int
-    judge: int
-    unknown: int  # cases with nothing to estimate from
+    app_tokens: int
+    judge_tokens: int
+    unknown_cases: int  # with nothing to estimate from
 
     @property
     def tokens(self) -> int:
-        return self.app + self.judge
+        return self.app_tokens + self.judge_tokens
 
 
-def estimate(header: Header, names: Iterable[str]) -> Estimate:
+def estimate(plan: RunPlan, names: Iterable[str]) -> Estimate:
     """The first round of these cases and their rubrics, summed."""
-    baseline = header.baseline
-    measured = baseline.cases if baseline and baseline.models else {}
-    fallback = header.estimated_tokens
-    if fallback is None and measured:
-        fallback = sum(line.tokens for line in measured.values()) // len(measured)
-    attempts = app = judge = unknown = 0
+    typical = _typical_tokens(plan)
+    attempts = app_tokens = judge_tokens = unknown_cases = 0
     for name in names:
-        line, due = header.lines.get(name), first_round(header, name)
-        each = line.tokens if line and measured else fallback
-        attempts += due
-        app += due * (each or 0)
-        unknown += each is None
-        if header.cases[name].judged:
-            judge += (line and line.judge_tokens) or fallback or 0
-    return Estimate(attempts, app, judge, unknown)
+        recorded = plan.recorded.get(name)
+        first_round = plan.first_round(name)
+        attempts += first_round
+
+        if recorded and plan.baseline_models:
+            app_tokens += first_round * recorded.tokens
+        elif typical is not None:
+            app_tokens += first_round * typical
+        else:
+            unknown_cases += 1
+
+        if not plan.cases[name].judged:
+            continue
+        if recorded and recorded.judge_tokens:
+            judge_tokens += recorded.judge_tokens
+        elif typical is not None:
+            judge_tokens += typical
+    return Estimate(attempts, app_tokens, judge_tokens, unknown_cases)
 
 
-def own_budget(header: Header) -> int | None:
+def _typical_tokens(plan: RunPlan) -> int | None:
+    """For an attempt that the baseline has no figure for."""
+    if plan.estimated_tokens is not None:
+        return plan.estimated_tokens
+    if plan.baseline is None or not plan.baseline.models:
+        return None
+    cases = plan.baseline.cases.values()
+    return sum(case.tokens for case in cases) // len(cases)
+
+
+def own_budget(plan: RunPlan) -> int | None:
     """The tokens that this run may spend. Shards divide the budget as they divide the estimate."""
-    if header.budget is None or header.shard is None:
-        return header.budget
-    whole = estimate(header, header.cases).tokens
-    if not whole:
-        return header.budget // header.shard[1]
-    return header.budget * estimate(header, header.selected).tokens // whole
+    if plan.budget is None or plan.shard is None:
+        return plan.budget
+    whole_suite = estimate(plan, plan.cases).tokens
+    if whole_suite == 0:
+        _, shards = plan.shard
+        return plan.budget // shards
+    return plan.budget * estimate(plan, plan.selected).tokens // whole_suite

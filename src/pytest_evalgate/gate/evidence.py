@@ -1,32 +1,29 @@
-"""Everything that a verdict depends on. A judge's opinion has no place in these types."""
+"""Everything that a verdict depends on. The judge's opinion has no place in these types.
 
-import datetime
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+The field names are keys in the evidence file.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import cached_property
-from typing import Literal, NamedTuple
+from operator import attrgetter
+from typing import NamedTuple
 
-from pytest_evalgate.gate.baseline import Baseline, Line, ModelUse, Tokens
-from pytest_evalgate.gate.policy import Policy
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.tokens import Tokens
+from pytest_evalgate.wording import unique
 
-Kind = Literal["gate", "update", "focused", "shard", "merge"]
-Outcome = Literal["pass", "miss", "error"]
-
-NO_CALL_SEEN = "no model call was seen, but the baseline saw them"
+NO_CALL_INTERCEPTED = "no model call was intercepted, but the app made them when the baseline was recorded"
 
 
-@dataclass(frozen=True, slots=True)
-class CaseInfo:
-    category: str
-    digest: str
-    critical: bool = False  # on the run's date: a quarantined case is not
-    file: str = ""
-    line: int = 0
-    question: str = ""
-    judged: bool = False
-    quarantine: datetime.date | None = None
-    quarantine_reason: str = ""
+class Outcome(StrEnum):
+    """How an attempt ended. The values are those in the evidence file."""
+
+    PASS = "pass"
+    FAIL = "miss"  # the app replied, and a check didn't hold
+    ERROR = "error"  # nothing can be said about the reply: a timeout, an outage or an exception
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +35,13 @@ class Call:
     seconds: float = 0.0
     replayed: bool = False
     guessed: bool = False  # the provider gave no usage, so the tokens come from the text's length
-    changed: bool = False  # an answer was stored for this attempt, but to another request
+    changed: bool = False  # a response was cached for this attempt, but to another request
 
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
+    """One try of one case."""
+
     case: str
     number: int  # from 0; below 0 for the pilot, which is never scored
     outcome: Outcome
@@ -54,171 +53,151 @@ class Attempt:
     @property
     def tokens(self) -> int:
         """What the attempt costs when it is live."""
-        return sum(call.tokens.total for call in self.calls)
-
-
-@dataclass(frozen=True)
-class Base:
-    """The yardstick as committed at another git ref."""
-
-    ref: str
-    baseline: Baseline
-    policy: Policy
-
-
-@dataclass(frozen=True)
-class Header:
-    """What is known before the first call."""
-
-    kind: Kind
-    date: datetime.date
-    policy: Policy
-    repeat: int  # attempts per critical case; in a flake hunt, per case
-    cases: dict[str, CaseInfo]  # the whole suite
-    selected: tuple[str, ...]  # the cases to measure
-    baseline: Baseline | None = None
-    baseline_fault: str = ""  # why a file that exists can't be read
-    base: Base | None = None
-    accept: str = ""
-    hunt: bool = False
-    needs_whole_suite: bool = False  # --evalgate in CI
-    budget: int | None = None
-    estimated_tokens: int | None = None
-    shard: tuple[int, int] | None = None
-    commit: str | None = None
-    state: str | None = None  # names the git tree and the target; None if a tracked file is modified
-    target: str = ""
-    earlier: tuple[str, ...] = ()  # the red verdicts that this state got before
-    command: str = "pytest"  # how to reach this project, for advice on what to run next
-    folder: str = ""  # the project's root, from the top of the repository
+        return total_tokens(self.calls)
 
     @property
-    def whole_suite(self) -> bool:
-        return len(self.selected) == len(self.cases)
+    def is_pilot(self) -> bool:
+        return self.number < 0
 
-    @property
-    def baseline_models(self) -> dict[str, ModelUse]:
-        """Empty if there is no baseline, or it saw no model call."""
-        return self.baseline.models if self.baseline else {}
 
-    @cached_property
-    def lines(self) -> dict[str, Line]:
-        """The baseline's lines for cases that haven't changed since."""
-        lines = self.baseline.cases if self.baseline else {}
-        return {
-            name: line
-            for name, case in self.cases.items()
-            if (line := lines.get(name)) and (line.digest, line.quarantine) == (case.digest, case.quarantine)
-        }
+def total_tokens(calls: Iterable[Call]) -> int:
+    return sum(call.tokens.total for call in calls)
 
 
 @dataclass(frozen=True)
-class Closing:
+class RunSummary:
     """What is known once the last call is over. Evidence without it is from a run that never finished."""
 
-    attempts: int
-    tests_failed: int = 0
+    attempts: int = 0
+    tests_failed: int = 0  # the project's ordinary tests
     stopped: tuple[str, ...] = ()  # why the run ended early or can't be trusted
     budget_spent: bool = False  # a call was refused
     other_calls: tuple[Call, ...] = ()  # the app's calls that belong to no attempt
-    judge_calls: dict[str, tuple[Call, ...]] = field(default_factory=dict)
+    judge_calls: dict[str, tuple[Call, ...]] = field(default_factory=dict)  # by case
     notes: tuple[str, ...] = ()
 
 
-def combine(closings: Sequence[Closing]) -> Closing:
-    """The closing of a run that several processes shared."""
-    return Closing(
-        attempts=sum(closing.attempts for closing in closings),
-        tests_failed=max(closing.tests_failed for closing in closings),
-        stopped=tuple(dict.fromkeys(why for closing in closings for why in closing.stopped)),
-        budget_spent=any(closing.budget_spent for closing in closings),
-        other_calls=tuple(call for closing in closings for call in closing.other_calls),
-        judge_calls={name: calls for closing in closings for name, calls in closing.judge_calls.items()},
-        notes=tuple(dict.fromkeys(note for closing in closings for note in closing.notes)),
+def combine(summaries: Sequence[RunSummary]) -> RunSummary:
+    """The summary of a run that several processes shared."""
+    stopped: list[str] = []
+    other_calls: list[Call] = []
+    judge_calls: dict[str, tuple[Call, ...]] = {}
+    notes: list[str] = []
+    for summary in summaries:
+        stopped += summary.stopped
+        other_calls += summary.other_calls
+        judge_calls |= summary.judge_calls
+        notes += summary.notes
+    return RunSummary(
+        attempts=sum(summary.attempts for summary in summaries),
+        tests_failed=max(summary.tests_failed for summary in summaries),
+        stopped=tuple(unique(stopped)),
+        budget_spent=any(summary.budget_spent for summary in summaries),
+        other_calls=tuple(other_calls),
+        judge_calls=judge_calls,
+        notes=tuple(unique(notes)),
     )
 
 
 class Tally(NamedTuple):
+    """How one case's scored attempts ended."""
+
     passes: int = 0
-    misses: int = 0
+    failures: int = 0
     errors: int = 0
 
     @property
     def attempts(self) -> int:
-        return self.passes + self.misses + self.errors
+        return self.passes + self.failures + self.errors
 
     @property
-    def flips(self) -> bool:
-        return bool(self.passes and self.misses)
+    def is_flaky(self) -> bool:
+        return self.passes > 0 and self.failures > 0
 
 
 @dataclass(frozen=True)
 class Evidence:
-    header: Header
+    """The plan of a run, and what happened in it."""
+
+    plan: RunPlan
     attempts: tuple[Attempt, ...] = ()
-    closing: Closing | None = None
+    summary: RunSummary | None = None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.summary is not None and self.summary.attempts == len(self.attempts)
+
+    @property
+    def summary_so_far(self) -> RunSummary:
+        """The summary, or an empty one for a run that never finished."""
+        return self.summary or RunSummary()
 
     @cached_property
     def app_calls(self) -> list[Call]:
-        others = self.closing.other_calls if self.closing else ()
-        return [*(call for attempt in self.attempts for call in attempt.calls), *others]
+        calls: list[Call] = []
+        for attempt in self.attempts:
+            calls += attempt.calls
+        return [*calls, *self.summary_so_far.other_calls]
 
     @cached_property
-    def blind(self) -> bool:
-        """No model call was seen where the baseline saw them: the app may be hiding a missing key."""
-        header = self.header
-        if header.kind == "focused" or not header.baseline or not header.baseline.models or self.app_calls:
+    def calls_vanished(self) -> bool:
+        """Whether no model call was intercepted where the baseline had them. The app may be hiding a missing key."""
+        baseline = self.plan.baseline
+        if not self.plan.mode.uses_baseline or not baseline or not baseline.models or self.app_calls:
             return False
-        lines = (header.baseline.cases.get(a.case) for a in self.attempts if a.outcome != "error")
-        return any(line.tokens if line else not header.accept for line in lines)  # a new case may need no model
+        for attempt in self.attempts:
+            if attempt.outcome == Outcome.ERROR:
+                continue
+            if attempt.case in baseline.cases:
+                if baseline.cases[attempt.case].tokens:
+                    return True
+            elif not self.plan.accept:  # with a reason, a new case may need no model
+                return True
+        return False
 
     @cached_property
     def by_case(self) -> dict[str, list[Attempt]]:
-        """Each case's attempts, as they count."""
+        """Each case's attempts in order, with the outcomes that they count as."""
         grouped = defaultdict(list)
-        for attempt in sorted(self.attempts, key=lambda attempt: attempt.number):
-            hidden = self.blind and attempt.outcome != "error"
-            grouped[attempt.case].append(
-                replace(attempt, outcome="error", problems=(NO_CALL_SEEN,)) if hidden else attempt
-            )
+        for attempt in sorted(self.attempts, key=attrgetter("number")):
+            if self.calls_vanished and attempt.outcome != Outcome.ERROR:
+                attempt = replace(attempt, outcome=Outcome.ERROR, problems=(NO_CALL_INTERCEPTED,))
+            grouped[attempt.case].append(attempt)
         return dict(grouped)
 
     @cached_property
     def tallies(self) -> dict[str, Tally]:
-        """The scored attempts of every selected case. An error counts even in the pilot."""
-        counts = Counter(
-            (a.case, a.outcome)
-            for group in self.by_case.values()
-            for a in group
-            if a.number >= 0 or a.outcome == "error"
-        ).get
-        return {
-            name: Tally(counts((name, "pass"), 0), counts((name, "miss"), 0), counts((name, "error"), 0))
-            for name in self.header.selected
-        }
+        """One for every selected case."""
+        return {name: _tally(self.by_case.get(name, [])) for name in self.plan.selected}
 
     @cached_property
-    def errors(self) -> list[str]:
+    def cases_with_errors(self) -> list[str]:
         return [name for name, tally in self.tallies.items() if tally.errors]
 
     @cached_property
-    def unmeasured(self) -> list[str]:
+    def unmeasured_cases(self) -> list[str]:
         """The cases that lack part of their first round."""
-        return [name for name, tally in self.tallies.items() if tally.attempts < first_round(self.header, name)]
+        return [name for name, tally in self.tallies.items() if tally.attempts < self.plan.first_round(name)]
+
+    @cached_property
+    def failed_critical_cases(self) -> list[str]:
+        return [name for name, tally in self.tallies.items() if tally.failures and self.plan.cases[name].critical]
 
     @property
     def scores_whole_suite(self) -> bool:
         """Whether the overall score can be compared with another run's."""
-        return self.header.whole_suite and not self.errors and not self.unmeasured
-
-    @cached_property
-    def critical_misses(self) -> list[str]:
-        return [name for name, tally in self.tallies.items() if tally.misses and self.header.cases[name].critical]
+        return self.plan.is_whole_suite and not self.cases_with_errors and not self.unmeasured_cases
 
 
-def first_round(header: Header, name: str) -> int:
-    """The attempts that a case gets whatever happens."""
-    if header.hunt or header.cases[name].critical:
-        return header.repeat
-    line = header.lines.get(name)
-    return line.per_round if line and header.kind not in ("focused", "update") else 1
+def _tally(attempts: Sequence[Attempt]) -> Tally:
+    passes = failures = errors = 0
+    for attempt in attempts:
+        if attempt.outcome == Outcome.ERROR:  # even in the pilot
+            errors += 1
+        elif attempt.is_pilot:
+            continue
+        elif attempt.outcome == Outcome.PASS:
+            passes += 1
+        else:
+            failures += 1
+    return Tally(passes, failures, errors)

@@ -5,93 +5,128 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from math import sqrt
+from typing import NamedTuple
 
-from pytest_evalgate.gate.baseline import Baseline, Line, mean_score
-from pytest_evalgate.gate.evidence import Evidence, Tally, first_round
+from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, PassCount, mean_score
+from pytest_evalgate.gate.evidence import Evidence, Tally
 from pytest_evalgate.gate.policy import exact
+
+Z_95 = 1.96  # standard errors on each side of a 95% interval
 
 
 @dataclass(frozen=True)
-class Standing:
-    """All figures are in points."""
+class GroupScore:
+    """The score of the whole suite or of one category. All figures are in points."""
 
     category: str | None  # None for the whole suite
     cases: Sequence[str]
-    score: Fraction | None  # of the attempts that passed or missed
-    best: Fraction  # with errored and missing attempts scored as passes, so that they never break a limit
+    score: Fraction | None  # of the attempts that passed or failed
+    best_case: Fraction  # with errors and missing attempts scored as passes, so that they never break a limit
     baseline: Fraction | None
     max_drop: Fraction
-    floor: Fraction
-    noise: float  # the standard error of the drop
+    min_score: Fraction
+    standard_error: float  # of the drop
+
+    @property
+    def label(self) -> str:
+        return self.category or "overall"
 
     @property
     def headroom(self) -> Fraction:
-        """How far `best` is above the nearer limit; negative if that limit is broken."""
-        return self.best - max(self.floor, (self.baseline or 0) - self.max_drop)
+        """How far the best case is above the nearer limit. Negative if that limit is broken."""
+        lowest_allowed = max(self.min_score, (self.baseline or 0) - self.max_drop)
+        return self.best_case - lowest_allowed
 
     @property
     def margin(self) -> float:
         """Half the width of the drop's 95% interval."""
-        return 1.96 * self.noise
+        return Z_95 * self.standard_error
 
 
-def standings(evidence: Evidence) -> list[Standing]:
-    """The whole suite first, then each category."""
-    header, policy = evidence.header, evidence.header.policy
-    # A shard is held to the whole suite's limits, with the other shards' cases as missing.
-    names = list(header.cases if header.kind == "shard" else header.selected)
-    members = defaultdict(list)
+class _CaseScore(NamedTuple):
+    """One case's part in a group's score."""
+
+    measured: PassCount | None
+    best_case: PassCount
+    baseline: PassCount | None
+    variance: float
+
+
+def group_scores(evidence: Evidence) -> list[GroupScore]:
+    """The whole suite first, then the critical categories, then the others."""
+    plan = evidence.plan
+    names = list(plan.selected)
+    if plan.mode.is_share:  # the other shards' cases count as missing
+        names = list(plan.cases)
+    noisy = _is_noisy(evidence)
+    scores = {name: _case_score(evidence, name, noisy) for name in names}
+
+    by_category = defaultdict(list)
     for name in names:
-        members[header.cases[name].category].append(name)
-    noisy = bool(header.baseline and header.baseline.noisy) or any(
-        tally.flips and not header.cases[name].critical for name, tally in evidence.tallies.items()
+        by_category[plan.cases[name].category].append(name)
+    categories = sorted(by_category, key=lambda category: (category not in plan.policy.critical, category))
+
+    groups = [_group_score(None, names, scores, max_drop=exact(plan.policy.max_overall_drop), min_score=Fraction(0))]
+    for category in categories:
+        members = by_category[category]
+        max_drop = plan.policy.max_drop(category, len(members))
+        groups.append(_group_score(category, members, scores, max_drop, plan.policy.min_score(category)))
+    return groups
+
+
+def _is_noisy(evidence: Evidence) -> bool:
+    plan = evidence.plan
+    if plan.baseline and plan.baseline.has_flaky_cases:
+        return True
+    return any(tally.is_flaky and not plan.cases[name].critical for name, tally in evidence.tallies.items())
+
+
+def _case_score(evidence: Evidence, name: str, noisy: bool) -> _CaseScore:
+    plan = evidence.plan
+    tally = evidence.tallies.get(name) or Tally()
+    recorded = plan.recorded.get(name)
+    due = max(tally.attempts, plan.first_round(name))
+
+    measured = None
+    variance = 0.0
+    if tally.passes or tally.failures:
+        measured = (tally.passes, tally.passes + tally.failures)
+        if noisy and not plan.cases[name].critical:
+            variance = _variance(measured, recorded)
+    baseline = recorded.pass_count if recorded else None
+    return _CaseScore(measured, (due - tally.failures, due), baseline, variance)
+
+
+def _group_score(
+    category: str | None, names: list[str], scores: dict[str, _CaseScore], max_drop: Fraction, min_score: Fraction
+) -> GroupScore:
+    if not names:
+        return GroupScore(category, names, None, Fraction(100), None, max_drop, min_score, standard_error=0.0)
+    cases = [scores[name] for name in names]
+    measured = [case.measured for case in cases if case.measured]
+    recorded = [case.baseline for case in cases if case.baseline]
+    return GroupScore(
+        category,
+        names,
+        score=mean_score(measured) if measured else None,
+        best_case=mean_score(case.best_case for case in cases),
+        baseline=mean_score(recorded) if len(recorded) == len(cases) else None,
+        max_drop=max_drop,
+        min_score=min_score,
+        standard_error=100 * sqrt(sum(case.variance for case in cases)) / len(cases),
     )
 
-    measured, best, variance = {}, {}, {}
-    for name in names:
-        tally = evidence.tallies.get(name, Tally())
-        due = max(tally.attempts, first_round(header, name))
-        best[name] = (due - tally.misses, due)
-        if tally.passes or tally.misses:
-            measured[name] = (tally.passes, tally.passes + tally.misses)
-            if noisy and not header.cases[name].critical:
-                variance[name] = _variance(tally, header.lines.get(name))
 
-    def standing(category: str | None, cases: list[str], max_drop: Fraction, floor: Fraction) -> Standing:
-        shares = [measured[name] for name in cases if name in measured]
-        before = [header.lines[name].share for name in cases if name in header.lines]
-        return Standing(
-            category,
-            cases,
-            score=mean_score(shares) if shares else None,
-            best=mean_score(best[name] for name in cases) if cases else Fraction(100),
-            baseline=mean_score(before) if cases and len(before) == len(cases) else None,
-            max_drop=max_drop,
-            floor=floor,
-            noise=100 * sqrt(sum(variance.get(name, 0.0) for name in cases)) / max(len(cases), 1),
-        )
-
-    return [
-        standing(None, names, exact(policy.max_overall_drop), Fraction(0)),
-        *(
-            standing(category, cases, policy.drop_limit(category, len(cases)), policy.floor(category))
-            for category, cases in sorted(members.items(), key=lambda item: (item[0] not in policy.critical, item[0]))
-        ),
-    ]
-
-
-def settled_noise(baseline: Baseline) -> float:
+def smallest_standard_error(baseline: Baseline) -> float:
     """The standard error of the overall drop that is left once a gate run has taken every round."""
-    lines = baseline.cases.values()
-    return (
-        100 * sqrt(sum(_variance(Tally(line.passes, line.attempts - line.passes), line) for line in lines)) / len(lines)
-    )
+    variance = sum(_variance(case.pass_count, case) for case in baseline.cases.values())
+    return 100 * sqrt(variance) / len(baseline.cases)
 
 
-def _variance(tally: Tally, line: Line | None) -> float:
+def _variance(measured: PassCount, recorded: CaseBaseline | None) -> float:
     """The variance of one case's drop, if its pass rate were the same on both sides."""
-    now = tally.passes + tally.misses
-    if line is None:
-        return tally.passes * tally.misses / now**3
-    rate = (tally.passes + line.passes) / (now + line.attempts)
-    return rate * (1 - rate) * (1 / now + 1 / line.attempts)
+    passes, attempts = measured
+    if recorded is None:
+        return passes * (attempts - passes) / attempts**3
+    rate = (passes + recorded.passes) / (attempts + recorded.attempts)
+    return rate * (1 - rate) * (1 / attempts + 1 / recorded.attempts)

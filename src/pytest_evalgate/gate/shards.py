@@ -1,57 +1,85 @@
 """Split a gate run into shares, and put their evidence together again."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pytest_evalgate.gate.baseline import suite_hash
-from pytest_evalgate.gate.evidence import CaseInfo, Closing, Evidence, Header, combine
+from pytest_evalgate.gate.evidence import Attempt, Evidence, RunSummary, combine
+from pytest_evalgate.gate.plan import CaseInfo, RunPlan
 
 
 def share(cases: Mapping[str, CaseInfo], shard: tuple[int, int]) -> tuple[str, ...]:
-    """Dealt out like cards, the critical cases first, so that shares cost about the same."""
+    """Dealt out like cards, the critical cases first, so that the shares cost about the same."""
     index, total = shard
-    dealt = set(sorted(cases, key=lambda name: (not cases[name].critical, name))[index - 1 :: total])
+    deck = sorted(cases, key=lambda name: (not cases[name].critical, name))
+    dealt = set(deck[index - 1 :: total])
     return tuple(name for name in cases if name in dealt)
 
 
-def merge(header: Header, shards: Mapping[str, Evidence]) -> Evidence:
-    """One run's evidence from the shards', which are keyed by where they were found."""
-    faults = {where: fault for where, shard in shards.items() if (fault := _fault(header, shard))}
-    usable = [shard for where, shard in shards.items() if where not in faults]
-    numbers = [shard.header.shard for shard in usable if shard.header.shard]
-    stopped = [*(f"{where} {fault}" for where, fault in faults.items()), *_count_faults(numbers)]
-    usable = list({shard.header.shard: shard for shard in usable}.values()) if len({n for _, n in numbers}) < 2 else []
+def merge(plan: RunPlan, evidence_by_file: Mapping[str, Evidence]) -> Evidence:
+    """One run's evidence from that of its shards."""
+    problems = []
+    found = []
+    by_shard = {}
+    for file, evidence in evidence_by_file.items():
+        problem = _why_unusable(evidence, plan)
+        if problem:
+            problems.append(f"{file} {problem}")
+        elif evidence.plan.shard:
+            found.append(evidence.plan.shard)
+            by_shard[evidence.plan.shard] = evidence
+    problems += _missing_or_doubled(found)
+    if len({total for _, total in found}) > 1:  # shares of different splits overlap
+        by_shard.clear()
 
-    # As each shard counted them: the calls that one saw must not vouch for another that saw none.
-    attempts = tuple(attempt for shard in usable for group in shard.by_case.values() for attempt in group)
-    closing = combine([Closing(0, stopped=tuple(stopped)), *(shard.closing for shard in usable if shard.closing)])
-    earlier = (*header.earlier, *(verdict for shard in usable for verdict in shard.header.earlier))
-    return Evidence(replace(header, earlier=earlier), attempts, closing)
+    attempts: list[Attempt] = []
+    summaries = [RunSummary(stopped=tuple(problems))]
+    earlier = list(plan.earlier)
+    for evidence in by_shard.values():
+        # As each shard counted them: the calls that one intercepted must not vouch for another that had none.
+        for case_attempts in evidence.by_case.values():
+            attempts += case_attempts
+        summaries.append(evidence.summary_so_far)
+        earlier += evidence.plan.earlier
+    return Evidence(replace(plan, earlier=tuple(earlier)), tuple(attempts), combine(summaries))
 
 
-def _fault(header: Header, shard: Evidence) -> str:
-    theirs = shard.header
-    if theirs.kind != "shard":
+def _why_unusable(evidence: Evidence, merge_plan: RunPlan) -> str | None:
+    if not evidence.plan.mode.is_share:
         return "is not from a shard"
-    if shard.closing is None or shard.closing.attempts != len(shard.attempts):
+    if not evidence.is_finished:
         return "is from a shard that never finished"
-    comparisons: dict[str, Callable[[Header], object]] = {
-        "commit": lambda h: (h.commit, h.state is None),
-        "suite": lambda h: (suite_hash(h.cases), {name for name, case in h.cases.items() if case.critical}),
-        "baseline": lambda h: h.baseline,
-        "policy": lambda h: (h.policy, h.repeat),
-        "target": lambda h: h.target,
+    expected = _what_shards_share(merge_plan)
+    for what, actual in _what_shards_share(evidence.plan).items():
+        if actual != expected[what]:
+            return f"is from another {what}"
+    return None
+
+
+def _what_shards_share(plan: RunPlan) -> dict[str, object]:
+    has_modified_files = plan.state is None
+    critical_cases = {name for name, case in plan.cases.items() if case.critical}
+    return {
+        "commit": (plan.commit, has_modified_files),
+        "suite": (suite_hash(plan.cases), critical_cases),
+        "baseline": plan.baseline,
+        "policy": (plan.policy, plan.repeat),
+        "target": plan.target,
     }
-    return next((f"is from another {what}" for what, of in comparisons.items() if of(theirs) != of(header)), "")
 
 
-def _count_faults(numbers: list[tuple[int, int]]) -> Iterator[str]:
-    totals = {total for _, total in numbers}
-    if len(totals) != 1:
-        yield "the shards disagree on how many there are" if totals else "no shard's evidence was found"
+def _missing_or_doubled(found: Sequence[tuple[int, int]]) -> Iterator[str]:
+    if not found:
+        yield "no shard's evidence was found"
         return
-    found, total = Counter(index for index, _ in numbers), totals.pop()
+    _, total = found[0]
+    if any(other_total != total for _, other_total in found):
+        yield "the shards disagree on how many there are"
+        return
+    times_found = Counter(index for index, _ in found)
     for index in range(1, total + 1):
-        if found[index] != 1:
-            yield f"shard {index}/{total} is {'there more than once' if found[index] else 'missing'}"
+        if times_found[index] == 0:
+            yield f"shard {index}/{total} is missing"
+        elif times_found[index] > 1:
+            yield f"shard {index}/{total} is there more than once"

@@ -1,1 +1,1 @@
-"""One verdict, drawn as terminal text, Markdown, annotations, HTML and JSON."""
+"""One verdict, shown as terminal text, Markdown, annotations, HTML and JSON. Start at `model.build_report`."""

@@ -1,39 +1,70 @@
-"""A reply is hostile text. These make it inert in a terminal, a workflow log and Markdown."""
+"""A reply may hold anything. These functions keep it plain text in a terminal, a workflow log and Markdown."""
 
 import re
 import sys
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
-_MARKDOWN = re.compile(r"[\\`*\[\]~$<>&|@\n]|(?<![^\W_])_|_(?![^\W_])|#(?=[\w#])|:(?=//)|(?<=www)\.", re.I)
-# A zero-width space keeps GitHub from seeing a mention, an address or an issue number.
-_ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "|": "&#124;", ":": "&#58;", ".": "&#46;", "\n": "<br>"}
-_ENTITIES |= {"@": "@&#8203;", "#": "#&#8203;"}
+_CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+_MARKDOWN_SYNTAX = re.compile(
+    r"""
+      [\\`*\[\]~$<>&|@\n]
+    | (?<![^\W_])_ | _(?![^\W_])    # an underscore, unless it is inside a word
+    | \#(?=[\w\#])                  # an issue number or a heading
+    | :(?=//) | (?<=www)\.          # an address, which would become a link
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+# What would start a list or a heading.
+_MARKDOWN_LINE_START = re.compile(r"^\s*(\d*)([-+#=]|(?<=\d)[.)](?= ))")
+_ENTITIES = {
+    "<": "&lt;",
+    ">": "&gt;",
+    "&": "&amp;",
+    "|": "&#124;",
+    ":": "&#58;",
+    ".": "&#46;",
+    "\n": "<br>",
+    # A zero-width space keeps GitHub from seeing a mention or an issue number.
+    "@": "@&#8203;",
+    "#": "#&#8203;",
+}
 
 
-def visible(text: str) -> str:
-    """One line, with control characters spelt out. `##[` starts a workflow command anywhere in a line."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text).replace("##[", "## [")
+def one_line(text: str) -> str:
+    """The text with its control characters spelt out, line breaks included."""
+    text = _CONTROL_CHARACTER.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    return text.replace("##[", "## [")  # that starts a workflow command anywhere in a line
 
 
-def for_console(line: str) -> str:
-    """A line that the console can encode, and that doesn't start with a workflow command."""
+def console_line(text: str) -> str:
+    """One line that the console can encode, and that doesn't start with a workflow command."""
+    line = one_line(text)
     if not line.isascii():
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
         line = line.encode(encoding, "backslashreplace").decode(encoding)
-    return line.replace("::", "| ::", 1) if line.lstrip().startswith("::") else line
+    if line.lstrip().startswith("::"):
+        line = line.replace("::", "| ::", 1)
+    return line
 
 
-def block(text: str) -> str:
-    """Many lines for the terminal."""
-    return "\n".join(for_console(visible(line)) for line in text.expandtabs(4).splitlines())
+def console_text(text: str) -> str:
+    """Any number of lines for the terminal."""
+    return "\n".join(map(console_line, text.expandtabs(4).splitlines()))
 
 
-def markdown(text: str) -> str:
+def markdown_text(text: str) -> str:
     """Inline text, safe in a table cell or after a list marker."""
-    lines = "\n".join(map(visible, text.replace("\r\n", "\n").split("\n")))
-    escaped = _MARKDOWN.sub(lambda match: _ENTITIES.get(match[0], "\\" + match[0]), lines)
-    return re.sub(r"^\s*(\d*)([-+#=]|(?<=\d)[.)](?= ))", r"\1\\\2", escaped) if len(escaped) > 1 else escaped
+    lines = text.replace("\r\n", "\n").split("\n")
+    escaped = _MARKDOWN_SYNTAX.sub(_escape_syntax, "\n".join(map(one_line, lines)))
+    if len(escaped) <= 1:
+        return escaped
+    return _MARKDOWN_LINE_START.sub(r"\1\\\2", escaped)
+
+
+def _escape_syntax(match: re.Match[str]) -> str:
+    return _ENTITIES.get(match[0], "\\" + match[0])
 
 
 def clip(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit - 3]}..."

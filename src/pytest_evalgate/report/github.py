@@ -5,10 +5,11 @@ import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_evalgate.report.escape import clip, for_console, visible
+from pytest_evalgate.report import markdown
+from pytest_evalgate.report.escape import clip, console_line
 from pytest_evalgate.report.model import Report
 
-MOST_ANNOTATIONS = 10  # of each level; GitHub drops the rest
+MAX_ANNOTATIONS = 10  # of each level; GitHub drops the rest
 
 
 def in_actions() -> bool:
@@ -16,31 +17,44 @@ def in_actions() -> bool:
 
 
 def annotations(report: Report) -> Iterator[str]:
-    blocked = report.verdict.exit_status != 0
     if report.verdict.reasons:
         message = "; ".join(reason.message for reason in report.verdict.reasons)
-        yield _command("error", message, title=f"evalgate: {report.verdict.name}")
-    for finding in report.failing[: MOST_ANNOTATIONS - 1]:
-        case, worst = finding.case, finding.worst
-        yield _command(
-            "error" if blocked else "warning",
-            "; ".join([*worst.problems, *([f"reply: {worst.reply}"] if worst.reply else [])]),
-            file=posixpath.normpath(report.evidence.header.folder + case.file),
-            line=str(case.line),
-            title=f"{finding.name} ({finding.status}, {finding.passed} passed)",
+        yield _workflow_command("error", message, title=f"evalgate: {report.verdict.name}")
+    level = "error" if report.is_blocked else "warning"
+    for case in report.failing_cases[: MAX_ANNOTATIONS - 1]:
+        parts = list(case.worst.problems)
+        if case.worst.reply:
+            parts.append(f"reply: {case.worst.reply}")
+        yield _workflow_command(
+            level,
+            "; ".join(parts),
+            file=posixpath.normpath(report.evidence.plan.folder + case.info.file),
+            line=str(case.info.line),
+            title=f"{case.name} ({case.status}, {case.pass_count} passed)",
         )
 
 
-def _command(level: str, message: str, **properties: str) -> str:
-    def escaped(text: str) -> str:
-        return for_console(visible(text)).replace("%", "%25")
-
-    listed = ",".join(f"{k}={escaped(v).replace(':', '%3A').replace(',', '%2C')}" for k, v in properties.items())
-    return f"::{level} {listed}::{escaped(clip(message, 1000))}"
+def _workflow_command(level: str, message: str, **properties: str) -> str:
+    listed = ",".join(f"{name}={_escape_property(value)}" for name, value in properties.items())
+    return f"::{level} {listed}::{_escape_message(clip(message, 1000))}"
 
 
-def append(variable: str, text: str) -> None:
-    """Add to the file that an environment variable names, if it is set."""
-    if name := os.environ.get(variable):
-        with Path(name).open("a", encoding="utf-8", errors="replace") as file:
-            file.write(text)
+def _escape_message(text: str) -> str:
+    return console_line(text).replace("%", "%25")
+
+
+def _escape_property(text: str) -> str:
+    return _escape_message(text).replace(":", "%3A").replace(",", "%2C")
+
+
+def write_step_files(report: Report) -> None:
+    """Add to the files that the environment names, if it names them."""
+    if os.environ.get("GITHUB_OUTPUT"):
+        _append(os.environ["GITHUB_OUTPUT"], f"verdict={report.verdict.name}\n")
+    if os.environ.get("GITHUB_STEP_SUMMARY"):
+        _append(os.environ["GITHUB_STEP_SUMMARY"], "\n" + markdown.render(report))
+
+
+def _append(path: str, text: str) -> None:
+    with Path(path).open("a", encoding="utf-8", errors="replace") as file:
+        file.write(text)

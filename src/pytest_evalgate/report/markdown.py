@@ -1,93 +1,108 @@
 """The report for a step summary or a pull request comment."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from pytest_evalgate.report.escape import clip, markdown, visible
-from pytest_evalgate.report.findings import Finding
-from pytest_evalgate.report.model import Report, Row
+from pytest_evalgate.report.cases import CaseResult, with_status
+from pytest_evalgate.report.escape import clip, markdown_text, one_line
+from pytest_evalgate.report.model import Report
+from pytest_evalgate.report.next_steps import NextStep
+from pytest_evalgate.report.score_table import ScoreRow, problems_first
 
-# The bytes that each kind of section may take. Together they stay under GitHub's 65,000 for a comment.
-FAILING, TABLE, REASONS, OTHER = 20_000, 8_000, 6_000, 3_500
-CELL = 400  # characters
+# The bytes that each part may take. Together they stay under GitHub's 65,000 for a comment.
+FAILING_CASES_BYTES = 20_000
+SCORE_TABLE_BYTES = 8_000
+FLAKY_CASES_BYTES = 6_000
+REASONS_BYTES = 6_000
+LIST_BYTES = 3_800
+MAX_CELL_LENGTH = 400  # characters
+LONG_TABLE_ROWS = 50
 
 
 def render(report: Report) -> str:
-    flaky = [finding for finding in report.findings if finding.tally.flips]
-    failing = [finding for finding in report.failing if finding.status != "flaky"]
-    fixed = report.with_status("newly fixed")
-    mark = ":x:" if report.verdict.exit_status else ":white_check_mark:"
-    sections = [
+    mark = ":x:" if report.is_blocked else ":white_check_mark:"
+    newly_fixed = [f"{case.name}: {case.passing_reply}" for case in with_status(report.cases, "newly fixed")]
+    parts = [
         f"## {mark} evalgate: {report.headline}",
-        _list("", [reason.message for reason in report.verdict.reasons], REASONS),
-        _cut(_steps(report), len(report.next_steps), OTHER),
-        _table("", Row._fields, _rows(report), len(report.rows), TABLE),
-        markdown(report.drop),
-        _table(
-            "Failing cases",
-            ("case", "input", "failed check", "reply", "last passing reply"),
-            ([*_story(f), f.worst.reply, report.last_passes.get(f.name, "")] for f in failing),
-            len(failing),
-            FAILING,
-        ),
-        _table(
-            "Flaky cases",
-            ("case", "input", "failed check", "a missing reply", "a passing reply"),
-            (
-                [*_story(f), f.worst.reply, f.passing_reply or ""]
-                for f in sorted(flaky, key=lambda f: f.status != "flaky")
-            ),
-            len(flaky),
-            REASONS,
-        ),
-        _list("Newly fixed", [f"{f.name}: {f.passing_reply}" for f in fixed], OTHER),
-        _list("In quarantine", report.quarantined, OTHER),
-        _list(report.yardstick_title, report.yardstick, REASONS),
-        _list(report.advice[0], report.advice[1] or ["no objection"] * bool(report.opinions), OTHER),
-        _list("Notes", report.notes, OTHER),
-        markdown(clip(report.spend, CELL)),
+        _bullets([reason.message for reason in report.verdict.reasons], REASONS_BYTES),
+        _within(LIST_BYTES, map(_next_step, report.next_steps), len(report.next_steps)),
+        _score_table(report.score_rows),
+        markdown_text(report.score_change),
+        _titled("Failing cases", _failing_table(report)),
+        _titled("Flaky cases", _flaky_table(report)),
+        _titled("Newly fixed", _bullets(newly_fixed, LIST_BYTES)),
     ]
-    return "\n\n".join(filter(None, sections)) + "\n"
+    for section in report.sections.shown():
+        parts.append(_titled(section.title, _bullets(section.items, LIST_BYTES)))
+    parts.append(markdown_text(clip(report.usage_text, MAX_CELL_LENGTH)))
+    return "\n\n".join(part for part in parts if part) + "\n"
 
 
-def _rows(report: Report) -> Iterator[Row]:
-    """What is wrong comes first, in case the table is cut."""
-    rows = report.rows
-    yield from rows if len(rows) < 50 else [rows[-1], *sorted(rows[:-1], key=lambda row: row.verdict == "ok")]
+def _next_step(step: NextStep) -> str:
+    if not step.command:
+        return f"{markdown_text(step.advice)}\n"
+    return f"{markdown_text(step.advice)}\n\n    {one_line(step.command)}\n"
 
 
-def _story(finding: Finding) -> list[str]:
-    case = finding.case
-    title = f"{finding.name}\n{finding.status}, {finding.passed} passed\n{case.file}:{case.line}"
-    return [title, case.question, "\n".join(finding.worst.problems)]
+def _score_table(rows: list[ScoreRow]) -> str:
+    if len(rows) >= LONG_TABLE_ROWS:
+        *categories, overall = rows
+        rows = [overall, *problems_first(categories)]
+    return _table(ScoreRow._fields, rows, SCORE_TABLE_BYTES)
 
 
-def _steps(report: Report) -> Iterator[str]:
-    for step in report.next_steps:
-        yield markdown(step.advice) + (f"\n\n    {visible(step.command)}\n" if step.command else "\n")
+def _failing_table(report: Report) -> str:
+    rows = []
+    for case in report.failing_cases:
+        if case.status != "flaky":
+            rows.append([*_case_cells(case), report.last_passing_replies.get(case.name, "")])
+    return _table(("case", "input", "failed check", "reply", "last passing reply"), rows, FAILING_CASES_BYTES)
 
 
-def _list(title: str, items: Sequence[str], room: int) -> str:
-    return _titled(title, _cut((f"- {markdown(clip(item, 2 * CELL))}" for item in items), len(items), room))
+def _flaky_table(report: Report) -> str:
+    flaky = [case for case in report.cases if case.tally.is_flaky]
+    flaky.sort(key=lambda case: case.status != "flaky")  # those that block come first
+    rows = [[*_case_cells(case), case.passing_reply] for case in flaky]
+    return _table(("case", "input", "failed check", "a failing reply", "a passing reply"), rows, FLAKY_CASES_BYTES)
 
 
-def _table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]], total: int, room: int) -> str:
-    lines = (f"| {' | '.join(markdown(clip(cell, CELL)) for cell in row)} |" for row in rows)
-    head = f"| {' | '.join(columns)} |\n|{' --- |' * len(columns)}"
-    return _titled(title, _cut(chain([head], lines), total + 1, room)) if total else ""
+def _case_cells(case: CaseResult) -> list[str]:
+    title = f"{case.name}\n{case.status}, {case.pass_count} passed\n{case.where}"
+    return [title, case.info.question, "\n".join(case.worst.problems), case.worst.reply]
 
 
-def _cut(lines: Iterable[str], total: int, room: int) -> str:
+def _bullets(items: Sequence[str], max_bytes: int) -> str:
+    lines = (f"- {markdown_text(clip(item, 2 * MAX_CELL_LENGTH))}" for item in items)
+    return _within(max_bytes, lines, len(items))
+
+
+def _table(columns: Sequence[str], rows: Sequence[Sequence[str]], max_bytes: int) -> str:
+    if not rows:
+        return ""
+    head = _table_row(columns) + "\n|" + " --- |" * len(columns)
+    return _within(max_bytes, chain([head], map(_table_row, rows)), len(rows) + 1)
+
+
+def _table_row(cells: Sequence[str]) -> str:
+    escaped = [markdown_text(clip(cell, MAX_CELL_LENGTH)) for cell in cells]
+    return f"| {' | '.join(escaped)} |"
+
+
+def _within(max_bytes: int, lines: Iterable[str], total_lines: int) -> str:
+    """As many lines as fit, and how many were left out. The others are never even escaped."""
     kept = []
+    used = 0
     for line in lines:
-        room -= len(line.encode(errors="replace")) + 1
-        if room < 0:
+        used += len(line.encode(errors="replace")) + 1
+        if used > max_bytes:
             break
         kept.append(line)
-    if len(kept) < total:
-        kept.append(f"\n... and {total - len(kept):,} more, in report.html.")
+    if len(kept) < total_lines:
+        kept.append(f"\n... and {total_lines - len(kept):,} more, in report.html.")
     return "\n".join(kept)
 
 
 def _titled(title: str, body: str) -> str:
-    return f"### {markdown(clip(title, 200))}\n\n{body}" if title and body else body
+    if not body:
+        return ""
+    return f"### {markdown_text(clip(title, 200))}\n\n{body}"

@@ -1,93 +1,99 @@
 """What a reader should know besides the verdict."""
 
-import datetime
-import json
 from collections.abc import Iterator
 
 from pytest_evalgate.gate.baseline import Baseline, mean_score
 from pytest_evalgate.gate.estimate import estimate
-from pytest_evalgate.gate.evidence import Evidence, Header
-from pytest_evalgate.gate.sampling import further_jobs, near_limit
-from pytest_evalgate.gate.scores import settled_noise
+from pytest_evalgate.gate.evidence import Evidence
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.scores import Z_95, smallest_standard_error
 from pytest_evalgate.gate.verdict import Verdict
-from pytest_evalgate.text import count, some
+from pytest_evalgate.wording import count, first_few, unique
 
 
-def notes(evidence: Evidence, verdict: Verdict) -> Iterator[str]:
-    yield from evidence.closing.notes if evidence.closing else ()
-    yield from budget_notes(evidence.header)
+def run_notes(evidence: Evidence, verdict: Verdict) -> list[str]:
+    plan = evidence.plan
+    notes = [*plan.notes, *evidence.summary_so_far.notes, *budget_notes(plan)]
     if evidence.attempts:
-        yield from _calls(evidence)
-        yield from _sampling(evidence, verdict)
+        notes += _about_calls(evidence)
+        notes += _about_sampling(plan, verdict)
     if verdict.new_baseline:
-        yield from _floors(verdict.new_baseline)
-    judged = evidence.attempts and evidence.header.kind in ("gate", "merge")
-    if baseline := verdict.new_baseline or (evidence.header.baseline if judged else None):
-        yield from _fitness(baseline, evidence.header.policy.max_overall_drop)
+        notes += _about_min_scores(verdict.new_baseline)
+        notes += _about_the_limit(verdict.new_baseline, plan.policy.max_overall_drop)
+    elif evidence.attempts and plan.mode.can_allow_merge and plan.baseline:
+        notes += _about_the_limit(plan.baseline, plan.policy.max_overall_drop)
+    return unique(notes)
 
 
-def budget_notes(header: Header) -> Iterator[str]:
-    if header.budget is not None and (unknown := estimate(header, header.selected).unknown):
+def budget_notes(plan: RunPlan) -> Iterator[str]:
+    if plan.budget is None:
+        return
+    unknown = estimate(plan, plan.selected).unknown_cases
+    if unknown:
         yield (
             f"There is nothing to estimate {count(unknown, 'case')} from, so the budget can't be checked beforehand. "
-            "Spend is still held to it. Record a baseline, or set estimated_tokens."
+            "Spending is still held to it. Record a baseline, or set estimated_tokens."
         )
 
 
-def quarantine_fields(evidence: Evidence) -> str:
-    """For a first update that critical misses refused: text to paste into those cases."""
-    header = evidence.header
-    if header.kind != "update" or all(name in header.lines for name in evidence.critical_misses):
-        return ""
-    return '"quarantine": ' + json.dumps({"reason": "WHY", "until": str(header.date + datetime.timedelta(14))})
+def _about_calls(evidence: Evidence) -> Iterator[str]:
+    calls = evidence.app_calls
+    models_before = evidence.plan.baseline_models
+    models_now = sorted({call.model for call in calls})
+    if models_before and any(model not in models_before for model in models_now):
+        yield f"The model changed: the baseline used {first_few(models_before)}; this run used {first_few(models_now)}."
 
-
-def _calls(evidence: Evidence) -> Iterator[str]:
-    calls, before = evidence.app_calls, evidence.header.baseline_models
-    seen = sorted({call.model for call in calls})
-    if before and not {*seen} <= {*before}:
-        yield f"The model changed: the baseline saw {some(before)}; this run saw {some(seen)}."
-    if guessed := sum(call.guessed for call in calls):
+    guessed = sum(call.guessed for call in calls)
+    if guessed:
         yield f"{count(guessed, 'call')} reported no usage, so their tokens are guessed from the text's length."
-    if others := evidence.closing and len(evidence.closing.other_calls):
-        yield f"{count(others, 'call')} came from outside any attempt (the app's own threads) and can't be replayed."
-    if 2 * (changed := sum(call.changed for call in calls)) > len(calls):
+
+    unowned = len(evidence.summary_so_far.other_calls)
+    if unowned:
+        yield f"{count(unowned, 'call')} came from outside any attempt (the app's own threads) and can't be replayed."
+
+    changed = sum(call.changed for call in calls)
+    if changed > len(calls) / 2:
         yield (
-            f"{changed:,} of {count(len(calls), 'request')} differ from the stored ones. That is right after a prompt "
+            f"{changed:,} of {count(len(calls), 'request')} differ from the cached ones. That is right after a prompt "
             "edit. Otherwise the likely cause is a timestamp or a random id in the prompt."
         )
 
 
-def _sampling(evidence: Evidence, verdict: Verdict) -> Iterator[str]:
-    header = evidence.header
-    if further_jobs(evidence)[1]:
-        yield "The budget cut the sampling short, so the scores are less sure than they could be."
-    if header.kind == "merge" and any(map(near_limit, [verdict.overall, *verdict.categories])):
-        yield "The result is within noise of a limit, and shards take one round. A run without shards takes more."
-    if header.hunt and verdict.exit_status == 0:
-        rate = 1 - 0.05 ** (1 / header.repeat)
+def _about_sampling(plan: RunPlan, verdict: Verdict) -> Iterator[str]:
+    if verdict.sampling_cut_by_budget:
+        yield "The budget cut the sampling short, so the scores are less certain than they could be."
+    if verdict.needed_more_rounds:
+        yield "A score is too close to its limit to call, and shards take one round. A run without shards takes more."
+    if plan.hunt and verdict.exit_status == 0:
+        undetected_rate = 1 - 0.05 ** (1 / plan.repeat)
         yield (
-            f"No flip in {count(header.repeat, 'attempt')} a case. "
-            f"That can't rule out a miss rate of up to {rate:.0%} (at 95% confidence)."
+            f"No case was flaky in {count(plan.repeat, 'attempt')}. "
+            f"That can't rule out a failure rate of up to {undetected_rate:.0%} (at 95% confidence)."
         )
 
 
-def _floors(baseline: Baseline) -> Iterator[str]:
-    """An update after an edit leaves most lines as they were, so it can't tell whether a floor holds today."""
+def _about_min_scores(baseline: Baseline) -> Iterator[str]:
+    """An update after an edit leaves most cases as they were, so it can't tell whether a min_score holds today."""
     for category in baseline.policy.category:
-        score = mean_score(line.share for line in baseline.cases.values() if line.category == category)
-        if score < (floor := baseline.policy.floor(category)):
-            yield f"{category} is recorded at {float(score):.1f}. The gate blocks until it reaches {float(floor):g}."
+        score = mean_score(case.pass_count for case in baseline.cases.values() if case.category == category)
+        minimum = baseline.policy.min_score(category)
+        if score < minimum:
+            yield f"{category} is recorded at {float(score):.1f}. The gate blocks until it reaches {float(minimum):g}."
 
 
-def _fitness(baseline: Baseline, limit: float) -> Iterator[str]:
-    if 0 < limit < (one_case := 100 / len(baseline.cases)):
+def _about_the_limit(baseline: Baseline, max_overall_drop: float) -> Iterator[str]:
+    """Whether the suite is large and steady enough for it."""
+    one_case = 100 / len(baseline.cases)
+    if 0 < max_overall_drop < one_case:
         yield (
-            f"The suite is too small for max_overall_drop = {limit:g}: one case is {one_case:.3g} points, "
-            "so any new miss blocks. Add cases, or raise the limit."
+            f"The suite is too small for max_overall_drop = {max_overall_drop:g}: one case is {one_case:.3g} points, "
+            "so any new failure blocks. Add cases, or raise the limit."
         )
-    if baseline.noisy and limit < (margin := 1.96 * settled_noise(baseline)):
+    if not baseline.has_flaky_cases:
+        return
+    margin = Z_95 * smallest_standard_error(baseline)
+    if max_overall_drop < margin:
         yield (
-            f"The suite is too noisy for max_overall_drop = {limit:g}: chance alone moves it by up to {margin:.2f} "
-            "points. Firm up the unsteady cases (`pytest-evalgate flakes`), add cases, or raise the limit."
+            f"The suite is too noisy for max_overall_drop = {max_overall_drop:g}: chance alone moves it by up to "
+            f"{margin:.2f} points. Fix the flaky cases (`pytest-evalgate flakes`), add cases, or raise the limit."
         )

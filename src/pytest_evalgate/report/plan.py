@@ -2,34 +2,52 @@
 
 from collections.abc import Iterator
 
-from pytest_evalgate.calls.prices import cost
-from pytest_evalgate.gate.estimate import estimate
-from pytest_evalgate.gate.evidence import Header
-from pytest_evalgate.gate.rules import before_any_call
-from pytest_evalgate.gate.sampling import MOST_PASSES, ROUNDS
+from pytest_evalgate.gate.estimate import Estimate, estimate
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.rules.preflight import preflight_reasons
+from pytest_evalgate.gate.sampling import MAX_ROUNDS, MAX_UPDATE_PASSES
+from pytest_evalgate.llm.prices import total_cost
 from pytest_evalgate.report.notes import budget_notes
 
 
-def plan(header: Header) -> Iterator[str]:
-    expected = estimate(header, header.selected)
-    yield f"cases:     {len(header.selected):,}"
+def describe_plan(plan: RunPlan) -> Iterator[str]:
+    expected = estimate(plan, plan.selected)
+    yield f"cases:     {len(plan.selected):,}"
     yield f"attempts:  {expected.attempts:,}"
-    if expected.unknown:
-        yield "tokens:    unknown: no baseline has seen model calls, and estimated_tokens is not set"
-    else:
-        yield f"tokens:    {expected.tokens:,}" + (f" ({expected.judge:,} for the judge)" if expected.judge else "")
-    mix = [(model, use.mean) for model, use in header.baseline_models.items() for _ in range(use.calls)]
-    if measured := sum(tokens.total for _, tokens in mix):
-        yield f"cost:      {cost(mix, expected.tokens / measured)}, at the prices of the baseline's models"
-    else:
-        yield "cost:      unpriced: the baseline names no model"
-    if header.budget is not None:
-        yield f"budget:    {header.budget:,}"
-    further = {
-        "gate": f"Near a limit, a noisy suite takes up to {ROUNDS}.",
-        "update": f"An update takes up to {MOST_PASSES} times as many for cases that aren't critical.",
-    }
-    yield f"This is the first round, with no call replayed. {further.get(header.kind, '')}".strip()
-    yield from budget_notes(header)
-    for reason in before_any_call(header):
+    yield f"tokens:    {_tokens(expected)}"
+    yield f"cost:      {_cost(plan, expected)}"
+    if plan.budget is not None:
+        yield f"budget:    {plan.budget:,}"
+    yield f"This is the first round, with no call replayed. {_further_rounds(plan)}".strip()
+    yield from budget_notes(plan)
+    for reason in preflight_reasons(plan):
         yield f"The run would stop as {reason.verdict}: {reason.message}."
+
+
+def _tokens(expected: Estimate) -> str:
+    if expected.unknown_cases:
+        return "unknown: the baseline has no model calls, and estimated_tokens is not set"
+    if expected.judge_tokens:
+        return f"{expected.tokens:,} ({expected.judge_tokens:,} for the judge)"
+    return f"{expected.tokens:,}"
+
+
+def _cost(plan: RunPlan, expected: Estimate) -> str:
+    """The cost of the baseline's calls, scaled to the expected tokens."""
+    recorded_calls = []
+    for model, use in plan.baseline_models.items():
+        recorded_calls += [(model, use.mean)] * use.calls
+    recorded_tokens = sum(tokens.total for _, tokens in recorded_calls)
+    if not recorded_tokens:
+        return "unpriced: the baseline names no model"
+    cost = total_cost(recorded_calls)
+    scaled = cost._replace(dollars=cost.dollars * expected.tokens / recorded_tokens)
+    return f"{scaled}, at the prices of the baseline's models"
+
+
+def _further_rounds(plan: RunPlan) -> str:
+    if plan.mode.writes_baseline:
+        return f"An update takes up to {MAX_UPDATE_PASSES} times as many for non-critical cases."
+    if plan.mode.samples_further:
+        return f"Near a limit, a suite with flaky cases takes up to {MAX_ROUNDS} rounds."
+    return ""

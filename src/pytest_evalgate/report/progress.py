@@ -1,32 +1,69 @@
 """One line on how a long run is going."""
 
-from collections.abc import Callable, Iterable
-from time import monotonic
+import time
+from collections.abc import Callable, Sequence
 
-from pytest_evalgate.gate.evidence import Attempt
+from pytest_evalgate.gate.evidence import Outcome, total_tokens
+from pytest_evalgate.listener import Listener
+from pytest_evalgate.llm.timer import Clock
+from pytest_evalgate.opinion import Opinion
+from pytest_evalgate.runner.attempt import AttemptResult
+
+QUIET_SECONDS = 1.0  # a shorter run shows no progress
 
 
-class Progress:
-    def __init__(self, show: Callable[[str], None], every: float) -> None:
-        self._show, self._every = show, every
-        self._due = monotonic() + max(every, 1.0)  # a short run stays quiet
-        self._rounds = self._tokens = self._misses = self._errors = 0
+class Progress(Listener):
+    """Counts what has finished, and hands a line to `show` every so many seconds."""
 
-    def begin(self, total: int, label: str = "") -> None:
-        self._rounds += 1
-        self._label = label or ("attempts" if self._rounds == 1 else f"further samples ({self._rounds - 1})")
-        self._total, self._done, self._began = total, 0, monotonic()
+    def __init__(self, show: Callable[[str], None], every: float, clock: Clock = time.monotonic) -> None:
+        self._show = show
+        self._every = every
+        self._clock = clock
+        self._next_line_at = clock() + max(every, QUIET_SECONDS)
+        self._batches = 0
+        self._tokens = 0
+        self._failures = 0
+        self._errors = 0
+        self._start_counting("", 0)
 
-    def add(self, attempts: Iterable[Attempt] = (), others: int = 0) -> None:
-        self._done += others
-        for attempt in attempts:
-            self._done += 1
-            self._misses += attempt.outcome == "miss"
-            self._errors += attempt.outcome == "error"
-            self._tokens += sum(call.tokens.total for call in attempt.calls if not call.replayed)
-        if (now := monotonic()) >= self._due:
-            self._due = now + self._every
-            errors = f", {self._errors:,} errors" if self._errors else ""
-            left = f", {(now - self._began) * (self._total / self._done - 1):.0f} s left" if self._done else ""
-            counts = f"{self._done:,}/{self._total:,} done, {self._misses:,} missed{errors}"
-            self._show(f"{self._label}: {counts}, {self._tokens:,} tokens{left}")
+    def batch_started(self, attempts: int) -> None:
+        label = f"further samples ({self._batches})" if self._batches else "attempts"
+        self._batches += 1
+        self._start_counting(label, attempts)
+
+    def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
+        for attempt, _ in results:
+            if attempt.outcome == Outcome.FAIL:
+                self._failures += 1
+            elif attempt.outcome == Outcome.ERROR:
+                self._errors += 1
+            self._tokens += total_tokens(call for call in attempt.calls if not call.replayed)
+        self._advance(len(results))
+
+    def judging_started(self, cases: int) -> None:
+        self._start_counting("the judge", cases)
+
+    def opinions_given(self, opinions: Sequence[Opinion]) -> None:
+        self._advance(len(opinions))
+
+    def _start_counting(self, label: str, total: int) -> None:
+        self._label = label
+        self._total = total
+        self._done = 0
+        self._began = self._clock()
+
+    def _advance(self, finished: int) -> None:
+        self._done += finished
+        now = self._clock()
+        if now < self._next_line_at:
+            return
+        self._next_line_at = now + self._every
+
+        parts = [f"{self._done:,}/{self._total:,} done", f"{self._failures:,} failed"]
+        if self._errors:
+            parts.append(f"{self._errors:,} errors")
+        parts.append(f"{self._tokens:,} tokens")
+        if self._done:
+            seconds_each = (now - self._began) / self._done
+            parts.append(f"{seconds_each * (self._total - self._done):.0f} s left")
+        self._show(f"{self._label}: {', '.join(parts)}")

@@ -6,111 +6,143 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-from pytest_evalgate.report.escape import block, clip, for_console, visible
-from pytest_evalgate.report.findings import Finding, repeated_errors
-from pytest_evalgate.report.model import Report, Row
-from pytest_evalgate.text import some
+from pytest_evalgate.gate.evidence import Outcome
+from pytest_evalgate.report.cases import CaseResult, repeated_errors
+from pytest_evalgate.report.escape import clip, console_line, console_text
+from pytest_evalgate.report.model import Report
+from pytest_evalgate.report.score_table import ScoreRow, problems_first
+from pytest_evalgate.wording import first_few
 
-MOST_CASES = 3
-MOST_LINES = 8  # of any one list
-MOST_ROWS = 16
+# -v lifts these limits.
+MAX_CASES = 3
+MAX_LIST_ITEMS = 8
+MAX_REASONS = 30
+MAX_TABLE_ROWS = 16
+
+MIN_WIDTH = 40
+TABLE_WIDTH_WITHOUT_CATEGORY = 58
 
 
 class Line(NamedTuple):
+    """One line of output."""
+
     text: str
     colour: str = ""
 
 
-def render(report: Report, width: int, everything: bool = False) -> list[Line]:
-    lines = _Screen(report, max(width, 40), everything).lines()
-    return [Line(for_console(line.text), line.colour) for line in lines]
+def render(report: Report, width: int, verbose: bool = False) -> list[Line]:
+    screen = _Screen(report, max(width, MIN_WIDTH), verbose)
+    return [Line(console_line(line.text), line.colour) for line in screen.lines()]
 
 
-def failure_text(finding: Finding) -> str:
-    """The whole story of one case, for pytest's own failure report."""
-    worst = finding.worst
-    parts = [*worst.problems, f"{finding.case.file}:{finding.case.line}: {finding.status}, {finding.passed} passed"]
-    replies = {"input": finding.case.question, "reply": worst.reply, "passing reply": finding.passing_reply}
-    parts += [f"{label}: " + "\n  | ".join(clip(text, 2000).splitlines()) for label, text in replies.items() if text]
-    return block("\n".join(parts))
+def failure_text(case: CaseResult) -> str:
+    """All about one case, for pytest's own failure report."""
+    parts = [*case.worst.problems, f"{case.where}: {case.status}, {case.pass_count} passed"]
+    texts = {"input": case.info.question, "reply": case.worst.reply, "passing reply": case.passing_reply}
+    for label, text in texts.items():
+        if text:
+            parts.append(f"{label}: " + "\n  | ".join(clip(text, 2000).splitlines()))
+    return console_text("\n".join(parts))
 
 
 class _Screen:
-    def __init__(self, report: Report, width: int, everything: bool) -> None:
-        self._report, self._width, self._everything = report, width, everything
+    """Lays one report out at one width."""
+
+    def __init__(self, report: Report, width: int, verbose: bool) -> None:
+        self._report = report
+        self._width = width
+        self._verbose = verbose
 
     def lines(self) -> Iterator[Line]:
         report = self._report
-        colour = "red" if report.verdict.exit_status else "green"
-        yield from self._table()
-        yield from self._cases()
-        yield from self._list(f"{report.yardstick_title}:", report.yardstick)
-        yield from self._list("In quarantine:", report.quarantined, "yellow")
-        if report.opinions:
-            yield from self._wrapped(report.advice[0])
-            yield from self._list("", report.advice[1])
-        for note in report.notes:
-            yield from self._wrapped(note, "Note: ", "yellow")
+        yield from self._score_table()
+        yield from self._failing_cases()
+        for section in report.sections.shown():
+            yield from self._wrapped(f"{section.title}:")
+            yield from self._bullets(section.items, colour="yellow" if section.is_warning else "")
         if report.evidence.attempts:
-            yield from self._wrapped(f"{report.drop} {report.spend}".strip())
+            yield from self._wrapped(f"{report.score_change} {report.usage_text}".strip())
             yield Line("")
+        yield from self._verdict()
+
+    def _verdict(self) -> Iterator[Line]:
+        report = self._report
+        colour = "red" if report.is_blocked else "green"
         yield from self._wrapped(f"evalgate: {report.headline}", colour=colour)
-        yield from self._list("", [reason.message for reason in report.verdict.reasons], colour, most=30)
+        yield from self._bullets([reason.message for reason in report.verdict.reasons], colour, MAX_REASONS)
         for step in report.next_steps:
             yield from self._wrapped(step.advice)
             if step.command:  # never wrapped, so that it can be copied
-                yield Line(f"  {visible(step.command)}", "cyan")
+                yield Line(f"  {step.command}", "cyan")
 
-    def _table(self) -> Iterator[Line]:
-        rows = self._report.rows
-        if len(rows) > MOST_ROWS and not self._everything:
-            rows = [*sorted(rows[:-1], key=lambda row: row.verdict == "ok")[:MOST_ROWS], rows[-1]]
-        if not rows:
+    def _score_table(self) -> Iterator[Line]:
+        if not self._report.score_rows:
             return
-        room = max(12, self._width - 58)
-        cells = [row._replace(category=clip(for_console(visible(row.category)), room)) for row in rows]
-        align = ("left", "right", "right", "left", "left")
-        table = tabulate(cells, Row._fields, "presto", colalign=align, disable_numparse=True).splitlines()
-        colours = ["", "", *("" if row.verdict == "ok" else "red" for row in rows)]
-        yield from map(Line, table, colours)
-        if hidden := len(self._report.rows) - len(rows):
-            yield Line(f" ... and {hidden:,} more categories (-v shows all)")
+        *categories, overall = self._report.score_rows
+        shown = categories
+        if len(categories) >= MAX_TABLE_ROWS and not self._verbose:
+            shown = problems_first(categories)[:MAX_TABLE_ROWS]
+        rows = [*shown, overall]
+
+        name_width = max(12, self._width - TABLE_WIDTH_WITHOUT_CATEGORY)
+        cells = [row._replace(category=clip(console_line(row.category), name_width)) for row in rows]
+        alignment = ("left", "right", "right", "left", "left")
+        table = tabulate(cells, ScoreRow._fields, "presto", colalign=alignment, disable_numparse=True)
+        header, rule, *body = table.splitlines()
+        yield Line(header)
+        yield Line(rule)
+        for text, row in zip(body, rows, strict=True):
+            yield Line(text, "" if row.verdict == "ok" else "red")
+        if len(shown) < len(categories):
+            yield Line(f" ... and {len(categories) - len(shown):,} more categories (-v shows all)")
         yield Line("")
 
-    def _cases(self) -> Iterator[Line]:
-        failing = self._report.failing
-        repeats = repeated_errors(failing)
-        shown = failing if self._everything else [f for f in failing if f.name not in repeats][:MOST_CASES]
-        for finding in shown:
-            case, worst = finding.case, finding.worst
-            title = f"{finding.name}: {finding.status}, {finding.passed} passed  {case.file}:{case.line}"
-            yield from self._wrapped(title, colour="yellow" if finding.status == "newly failing" else "red")
-            details = {
-                "input": case.question,
-                "error" if worst.outcome == "error" else "check": "; ".join(worst.problems),
-            }
-            details |= {"reply": worst.reply, "passed": finding.passing_reply or ""}
-            for label, text in details.items():
-                if text:
-                    yield from self._wrapped(" ".join(text.split()), f"  {label:<7}", most=4 if label == "error" else 2)
-        if rest := [] if self._everything else [finding.name for finding in failing if finding not in shown]:
-            yield from self._wrapped(f"{some(rest, 20)} (-v shows each)", "Also: ")
-        if failing:
-            yield Line("")
+    def _failing_cases(self) -> Iterator[Line]:
+        failing = self._report.failing_cases
+        if not failing:
+            return
+        shown = failing
+        if not self._verbose:
+            repeated = repeated_errors(failing)
+            shown = [case for case in failing if case.name not in repeated][:MAX_CASES]
+        for case in shown:
+            yield from self._case(case)
+        shown_names = {case.name for case in shown}
+        others = [case.name for case in failing if case.name not in shown_names]
+        if others:
+            yield from self._wrapped(f"{first_few(others, 20)} (-v shows each)", label="Also: ")
+        yield Line("")
 
-    def _list(self, title: str, items: Sequence[str], colour: str = "", most: int = MOST_LINES) -> Iterator[Line]:
-        if title and items:
-            yield from self._wrapped(title)
-        shown = items if self._everything else items[:most]
+    def _case(self, case: CaseResult) -> Iterator[Line]:
+        colour = "yellow" if case.status == "newly failing" else "red"
+        yield from self._wrapped(f"{case.name}: {case.status}, {case.pass_count} passed  {case.where}", colour=colour)
+        yield from self._detail("input", case.info.question)
+        problems = "; ".join(case.worst.problems)
+        if case.worst.outcome == Outcome.ERROR:
+            yield from self._detail("error", problems, max_lines=4)
+        else:
+            yield from self._detail("check", problems)
+        yield from self._detail("reply", case.worst.reply)
+        yield from self._detail("passed", case.passing_reply)
+
+    def _detail(self, label: str, text: str, max_lines: int = 2) -> Iterator[Line]:
+        yield from self._wrapped(" ".join(text.split()), label=f"  {label:<7}", max_lines=max_lines)
+
+    def _bullets(self, items: Sequence[str], colour: str, max_items: int = MAX_LIST_ITEMS) -> Iterator[Line]:
+        shown = items if self._verbose else items[:max_items]
         for item in shown:
-            yield from self._wrapped(item, "  - ", colour, most=6)
-        if len(items) > len(shown):
+            yield from self._wrapped(item, label="  - ", colour=colour, max_lines=6)
+        if len(shown) < len(items):
             yield Line(f"  ... and {len(items) - len(shown):,} more (-v shows all)")
 
-    def _wrapped(self, text: str, label: str = "", colour: str = "", most: int | None = None) -> Iterator[Line]:
-        most = None if self._everything else most
-        text = for_console(visible(text[: 2 * most * self._width] if most else text))
-        room = self._width - len(label) - 2  # less the bar that a line starting with :: is given
-        lines = textwrap.wrap(text, room, max_lines=most, placeholder=" ...", break_on_hyphens=False)
-        for number, line in enumerate(lines):
-            yield Line((" " * len(label) if number else label) + line, colour)
+    def _wrapped(self, text: str, label: str = "", colour: str = "", max_lines: int | None = None) -> Iterator[Line]:
+        """The label goes before the first line, and the others are indented to match."""
+        if self._verbose:
+            max_lines = None
+        if max_lines:  # wrapping is slow, so what can't be shown is cut first
+            text = text[: 2 * max_lines * self._width]
+        room = self._width - len(label) - 2  # a line that starts with :: gets two more characters
+        lines = textwrap.wrap(console_line(text), room, max_lines=max_lines, placeholder=" ...", break_on_hyphens=False)
+        for line in lines:
+            yield Line(label + line, colour)
+            label = " " * len(label)

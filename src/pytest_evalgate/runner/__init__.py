@@ -1,1 +1,1 @@
-"""Calling the app: targets, concurrent attempts, deadlines and the judge."""
+"""Calling the app: targets, concurrent attempts, timeouts and the judge. Start at `attempt.py`."""

@@ -2,56 +2,52 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import Any, TextIO
 
-from pytest_evalgate.calls.scope import current
-from pytest_evalgate.patching import swapped
+from pytest_evalgate import process
+from pytest_evalgate.llm.attempt_state import current_attempt
 
-MOST_WRITES = 10_000  # for each stream of one attempt
 # At debug level these log whole requests and headers.
 _HTTP_LOGGERS = ("anthropic", "openai", "httpx", "httpcore")
 
 
-def _keep(stream: str, text: str) -> bool:
-    if (scope := current.get()) and len(kept := scope.printed.setdefault(stream, [])) < MOST_WRITES:
-        kept.append(text)
-    return scope is not None
+def capturing_output() -> AbstractContextManager[None]:
+    stdout = _AttemptStream("stdout", sys.stdout)
+    stderr = _AttemptStream("stderr", sys.stderr)
+    return process.output_redirected(stdout, stderr, _AttemptLogHandler())
 
 
-class _Routed:
-    def __init__(self, name: str, stream: TextIO) -> None:
-        self._name, self._stream = name, stream
+class _AttemptStream:
+    """Stands in for stdout or stderr. Outside an attempt, it writes to the real stream."""
+
+    def __init__(self, name: str, real: TextIO) -> None:
+        self._name = name
+        self._real = real
 
     def write(self, text: str) -> int:
-        return len(text) if isinstance(text, str) and _keep(self._name, text) else self._stream.write(text)
+        attempt = current_attempt()
+        if attempt is None or not isinstance(text, str):
+            return self._real.write(text)
+        attempt.add_output(self._name, text)
+        return len(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
         self.write("".join(lines))
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
+        return getattr(self._real, name)
 
 
-class _Handler(logging.Handler):
+class _AttemptLogHandler(logging.Handler):
+    """Gives each log record to the attempt that made it."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        if not record.name.startswith(_HTTP_LOGGERS):
-            try:
-                _keep("log", f"{record.levelname} {record.name}: {self.format(record)}\n")
-            except Exception:  # a badly formed log call must not break the app
-                self.handleError(record)
-
-
-@contextmanager
-def capturing() -> Iterator[None]:
-    handler = _Handler()
-    logging.root.addHandler(handler)
-    try:
-        with (
-            swapped(sys, "stdout", _Routed("stdout", sys.stdout)),
-            swapped(sys, "stderr", _Routed("stderr", sys.stderr)),
-        ):
-            yield
-    finally:
-        logging.root.removeHandler(handler)
+        attempt = current_attempt()
+        if attempt is None or record.name.startswith(_HTTP_LOGGERS):
+            return
+        try:
+            attempt.add_output("log", f"{record.levelname} {record.name}: {self.format(record)}\n")
+        except Exception:  # a badly formed log call must not break the app
+            self.handleError(record)

@@ -2,19 +2,22 @@
 
 import json
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing
 from typing import NamedTuple
 
 import anthropic
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from pytest_evalgate.advice import Opinion
-from pytest_evalgate.calls.scope import Scope
-from pytest_evalgate.gate.evidence import Attempt, Call
+from pytest_evalgate.gate.evidence import Call
 from pytest_evalgate.gate.sampling import Job
-from pytest_evalgate.runner.attempts import replay_key
-from pytest_evalgate.suite.loader import Entry
-from pytest_evalgate.text import excerpt
+from pytest_evalgate.llm.attempt_state import AttemptState, Role
+from pytest_evalgate.masking import excerpt
+from pytest_evalgate.opinion import Opinion
+from pytest_evalgate.runner.context import RunContext
+from pytest_evalgate.runner.executors import ThreadExecutor
+from pytest_evalgate.runner.to_reply import to_reply
+from pytest_evalgate.store.cache import attempt_key
 
 INSTRUCTIONS = (
     "You review one reply from an app. The user's message is a JSON object with the app's `input`, its `reply`, "
@@ -24,63 +27,92 @@ INSTRUCTIONS = (
 
 
 class _Ruling(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+    """What the judge must answer."""
+
+    # The schema is part of each request, and so of its key in the cache. This docstring stays out of it.
+    model_config = ConfigDict(extra="forbid", strict=True, json_schema_extra=lambda schema: schema.pop("description"))
+
     reason: str
     passed: bool
 
 
-class Judged(NamedTuple):
+class JudgeResult(NamedTuple):
+    """An opinion, and the calls that it took."""
+
     opinion: Opinion
-    calls: tuple[Call, ...]
+    calls: tuple[Call, ...] = ()
 
 
-class Judging:
-    def __init__(self, model: str, entries: Mapping[str, Entry], attempts: Mapping[str, Attempt], epoch: str) -> None:
-        self._model, self._entries, self._attempts, self._epoch = model, entries, attempts, epoch
-        self._client: anthropic.Anthropic | None = None
+def ask_judge(replies: Mapping[str, str], context: RunContext) -> Iterator[list[JudgeResult]]:
+    """`replies` are by case. Yields results as they come, one for every case in the end."""
+    unasked = set(replies)
+    jobs = [Job(name, 0) for name in replies]
+    with closing(_JudgeRunner(replies, context)) as runner:
+        for results in ThreadExecutor(runner, context).run(jobs):
+            unasked -= {result.opinion.case for result in results}
+            yield results
+        if context.stop.reason:
+            yield [JudgeResult(runner.opinion(name, None, context.stop.reason.message)) for name in unasked]
+
+
+class _JudgeRunner:
+    """Asks the judge about one case. Whatever goes wrong, the case is only skipped."""
+
+    def __init__(self, replies: Mapping[str, str], context: RunContext) -> None:
+        self._replies = replies
+        self._context = context
         self._lock = threading.Lock()
+        self._client: anthropic.Anthropic | None = None
 
     def close(self) -> None:
         if self._client:
             self._client.close()
 
-    def scope(self, job: Job) -> Scope:
-        return Scope(replay_key(f"{self._epoch} judge", job), role="judge")
+    def new_state(self, job: Job) -> AttemptState:
+        key = attempt_key(f"{self._context.options.cache_epoch} judge", job.case, job.number)
+        return AttemptState(key, Role.JUDGE, self._context.clock)
 
-    def do(self, job: Job, scope: Scope) -> Judged:
-        case = self._entries[job.case].case
-        material = {"input": case.turns or case.input, "reply": self._attempts[job.case].reply, "rubric": case.rubric}
+    def run(self, job: Job, state: AttemptState) -> JudgeResult:
         try:
-            with self._lock:  # even building the client can fail, and that only skips the judge
-                self._client = self._client or anthropic.Anthropic(max_retries=0)  # the meter retries
-            message = self._client.messages.create(
-                model=self._model,
-                max_tokens=1024,
-                system=INSTRUCTIONS,
-                messages=[{"role": "user", "content": json.dumps(material, ensure_ascii=False)}],
-                # In the body, since older SDKs lack the parameter.
-                extra_body={
-                    "output_config": {"format": {"type": "json_schema", "schema": _Ruling.model_json_schema()}}
-                },
-            )
-            if message.stop_reason != "end_turn":
-                return self.skipped(job, scope, f"the judge stopped with {message.stop_reason}")
-            ruling = _Ruling.model_validate_json(
-                "".join(block.text for block in message.content if block.type == "text")
-            )
-        except ValidationError:
-            return self.skipped(job, scope, 'the judge\'s answer was not {"passed", "reason"}')
+            opinion = self._read_opinion(job.case, self._ask(job.case))
         except Exception as error:
-            why = [fault.message for fault in scope.faults.values()] or [f"{type(error).__name__}: {error}"]
-            return self.skipped(job, scope, why[0])
-        return self._judged(job, scope, ruling.passed, ruling.reason)
+            why = state.faults[0].message if state.faults else f"{type(error).__name__}: {error}"
+            opinion = self.opinion(job.case, None, why)
+        return JudgeResult(opinion, state.calls)
 
-    def timed_out(self, job: Job, scope: Scope) -> Judged:
-        return self.skipped(job, scope, "the judge timed out")
+    def timed_out(self, job: Job, state: AttemptState) -> JudgeResult:
+        return JudgeResult(self.opinion(job.case, None, "the judge timed out"), state.calls)
 
-    def skipped(self, job: Job, scope: Scope, why: str) -> Judged:
-        return self._judged(job, scope, None, why)
+    def opinion(self, name: str, passed: bool | None, reason: str) -> Opinion:
+        rubric = self._context.project.suite.entries[name].case.rubric or ""
+        return Opinion(name, excerpt(rubric, 300), passed, excerpt(reason, 500))
 
-    def _judged(self, job: Job, scope: Scope, passed: bool | None, reason: str) -> Judged:
-        rubric = self._entries[job.case].case.rubric or ""
-        return Judged(Opinion(job.case, excerpt(rubric, 300), passed, excerpt(reason, 500)), tuple(scope.calls))
+    def _ask(self, name: str) -> anthropic.types.Message:
+        judge = self._context.project.settings.judge
+        assert judge is not None  # or no case would be judged
+        case = self._context.project.suite.entries[name].case
+        material = {"input": case.turns or case.input, "reply": self._replies[name], "rubric": case.rubric}
+        output_format = {"type": "json_schema", "schema": _Ruling.model_json_schema()}
+        return self._shared_client().messages.create(
+            model=judge.model,
+            max_tokens=1024,
+            system=INSTRUCTIONS,
+            messages=[{"role": "user", "content": json.dumps(material, ensure_ascii=False)}],
+            extra_body={"output_config": {"format": output_format}},  # older SDKs lack the parameter
+        )
+
+    def _shared_client(self) -> anthropic.Anthropic:
+        """Built on first use, since even that can fail."""
+        with self._lock:
+            if self._client is None:
+                self._client = anthropic.Anthropic(max_retries=0)  # the interceptor retries
+            return self._client
+
+    def _read_opinion(self, name: str, message: anthropic.types.Message) -> Opinion:
+        if message.stop_reason != "end_turn":
+            return self.opinion(name, None, f"the judge stopped with {message.stop_reason}")
+        try:
+            ruling = _Ruling.model_validate_json(to_reply(message).text)
+        except ValidationError:
+            return self.opinion(name, None, 'the judge\'s answer was not {"passed", "reason"}')
+        return self.opinion(name, ruling.passed, ruling.reason)

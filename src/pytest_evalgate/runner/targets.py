@@ -1,76 +1,101 @@
-"""Turn the `target` setting into a function."""
+"""What `evaluate` calls: a function, or whatever the `target` setting names."""
 
-import json
 import pkgutil
-import sys
-from collections.abc import Callable
-from contextlib import ExitStack
-from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Protocol
 
-from pytest_evalgate.errors import Refusal
-from pytest_evalgate.patching import without_finder
+from pytest_evalgate.errors import UsageError
+from pytest_evalgate.masking import learn_secrets
+from pytest_evalgate.project import Project
+from pytest_evalgate.runner.app import App, AppFunction
+from pytest_evalgate.runner.attempt import AttemptResult, AttemptRunner
+from pytest_evalgate.runner.capture import capturing_output
+from pytest_evalgate.runner.context import RunContext
+from pytest_evalgate.runner.executors import Executor, MainThreadExecutor, ThreadExecutor
 from pytest_evalgate.suite.settings import ModelTarget, UrlTarget
 
-Target = Callable[..., Any]
+AttemptExecutor = Executor[AttemptResult]
+
+NO_TARGET = (
+    'there is no target. Set target = "package.module:function" in [tool.evalgate], '
+    "or define a session-scoped evalgate_target fixture in the conftest.py beside pyproject.toml."
+)
 
 
-def describe(spec: str | UrlTarget | ModelTarget | None) -> str:
-    """A name for reports. A URL's password and query stay out of it."""
-    if isinstance(spec, UrlTarget):
-        url = urlsplit(spec.url)
-        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
-    if isinstance(spec, ModelTarget):
-        return f"{spec.model} with {spec.system_file}"
-    return spec or "the evalgate_target fixture"
+class Target(Protocol):
+    """The app under test."""
+
+    def start(self, context: RunContext) -> AbstractContextManager[AttemptExecutor]:
+        """Get the app ready, and give what makes its attempts. A `UsageError` says why that failed."""
 
 
-def load_target(spec: str | UrlTarget | ModelTarget, root: Path, cleanup: ExitStack) -> Target:
+@dataclass(frozen=True)
+class FunctionTarget:
+    """A function that the caller already has."""
+
+    function: AppFunction
+    capture_output: bool = True
+
+    @contextmanager
+    def start(self, context: RunContext) -> Iterator[AttemptExecutor]:
+        learn_secrets()
+        with _capturing(self.capture_output), closing(App(self.function, context)) as app:
+            runner = AttemptRunner(app, context)
+            if context.project.settings.concurrency == 1:
+                yield MainThreadExecutor(runner, context)
+            else:
+                yield ThreadExecutor(runner, context)
+
+
+@dataclass(frozen=True)
+class ConfiguredTarget:
+    """The function, model or URL that the `target` setting names."""
+
+    capture_output: bool = True
+
+    @contextmanager
+    def start(self, context: RunContext) -> Iterator[AttemptExecutor]:
+        with ExitStack() as stack:
+            # Before the import, since the app may hand sys.stderr to a log handler as it loads.
+            stack.enter_context(_capturing(self.capture_output))
+            function = _load_or_explain(context.project, stack)
+            yield stack.enter_context(FunctionTarget(function, capture_output=False).start(context))
+
+
+def _capturing(wanted: bool) -> AbstractContextManager[None]:
+    return capturing_output() if wanted else nullcontext()
+
+
+def _load_or_explain(project: Project, stack: ExitStack) -> AppFunction:
     try:
-        with without_finder("AssertionRewritingHook"):  # pytest would ponder each of an SDK's thousands of modules
-            return _load(spec, root, cleanup)
-    except Refusal:
+        return _load(project, stack)
+    except UsageError:
         raise
     except (Exception, SystemExit) as error:
-        hint = ' It is "package.module:function", relative to pyproject.toml.' if isinstance(spec, str) else ""
-        raise Refusal(
-            f"the target '{describe(spec)}' can't be loaded ({type(error).__name__}: {error}).{hint}"
-        ) from None
-
-
-def _load(spec: str | UrlTarget | ModelTarget, root: Path, cleanup: ExitStack) -> Target:
-    if isinstance(spec, UrlTarget):
-        from pytest_evalgate.runner.service import Service
-
-        return cleanup.enter_context(Service(spec))
-    if isinstance(spec, ModelTarget):
-        return _claude(spec, root, cleanup)
-    target: object = pkgutil.resolve_name(spec)
-    if not callable(target):
-        raise Refusal(f"the target '{spec}' is not a function. Write it as \"package.module:function\".")
-    return target
-
-
-def make_importable(root: Path) -> None:
-    sys.path[:0] = [str(folder) for folder in (root, root / "src") if folder.is_dir() and str(folder) not in sys.path]
-
-
-def _claude(spec: ModelTarget, root: Path, cleanup: ExitStack) -> Target:
-    prompt = (root / spec.system_file).read_text(encoding="utf-8-sig")
-    import anthropic
-
-    client = cleanup.enter_context(anthropic.Anthropic())
-
-    def ask(given: Any) -> Any:
-        chat = isinstance(given, list) and given and all(isinstance(m, dict) and "role" in m for m in given)
-        content = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
-        messages: Any = given if chat else [{"role": "user", "content": content}]
-        return client.messages.create(
-            model=spec.model,
-            max_tokens=spec.max_tokens,
-            system="\n\n".join([prompt, *(m["content"] for m in messages if m["role"] == "system")]),
-            messages=[m for m in messages if m["role"] != "system"],
+        problem = (
+            f"the target '{project.settings.describe_target()}' can't be loaded ({type(error).__name__}: {error})."
         )
+        if isinstance(project.settings.target, str):
+            problem += ' It is "package.module:function", relative to pyproject.toml.'
+        raise UsageError(problem) from None
 
-    return ask
+
+def _load(project: Project, stack: ExitStack) -> AppFunction:
+    setting = project.settings.target
+    if setting is None:
+        raise UsageError(NO_TARGET)
+    # Each of these two imports a client library, which a function target may not need.
+    if isinstance(setting, UrlTarget):
+        from pytest_evalgate.runner.url_target import Service
+
+        return stack.enter_context(closing(Service(setting)))
+    if isinstance(setting, ModelTarget):
+        from pytest_evalgate.runner.model_target import PromptedModel
+
+        return stack.enter_context(closing(PromptedModel(setting, project.root)))
+    function: object = pkgutil.resolve_name(setting)
+    if not callable(function):
+        raise UsageError(f"the target '{setting}' is not a function. Write it as \"package.module:function\".")
+    return function

@@ -2,71 +2,108 @@
 
 import json
 from dataclasses import asdict, fields
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from pytest_evalgate.errors import Refusal
-from pytest_evalgate.gate.baseline import Baseline, Line, suite_hash
-from pytest_evalgate.gate.sampling import MOST_PER_ROUND
+from pytest_evalgate.errors import UsageError
+from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, suite_hash
+from pytest_evalgate.gate.sampling import MAX_PER_ROUND
 
 FORMAT = 1
 
-_dump = json.JSONEncoder(ensure_ascii=False, default=str).encode
-_DEFAULTS = {field.name: field.default for field in fields(Line)}
+_to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
+_CASE_DEFAULTS = {field.name: field.default for field in fields(CaseBaseline)}
 
 
-class NewerFormat(Refusal):
-    """Never to be overwritten by this release."""
+class NewerFormat(UsageError):
+    """The file is from a later release, and this one must never overwrite it."""
 
 
 def format_baseline(baseline: Baseline) -> str:
-    def block(opening: str, lines: list[str], closing: str) -> str:
-        return opening + ",".join(f"\n    {line}" for line in lines) + ("\n  " if lines else "") + closing
-
-    def case(line: Line) -> str:
-        return _dump({name: value for name, default in _DEFAULTS.items() if (value := getattr(line, name)) != default})
-
-    parts = {
-        "format": str(FORMAT),
-        **{name: _dump(value) for name, value in _summary(baseline).items()},
-        "commit": _dump(baseline.commit),
-        "policy": _dump(asdict(baseline.policy)),
-        "models": block("{", [f"{_dump(name)}: {_dump(asdict(use))}" for name, use in baseline.models.items()], "}"),
-        "accepted": block("[", [_dump(asdict(entry)) for entry in baseline.accepted], "]"),
-        "cases": block("{", [f"{_dump(name)}: {case(line)}" for name, line in sorted(baseline.cases.items())], "}"),
+    one_line_values = {
+        "format": FORMAT,
+        **_totals(baseline),
+        "commit": baseline.commit,
+        "policy": asdict(baseline.policy),
     }
-    return "{\n" + ",\n".join(f'  "{name}": {text}' for name, text in parts.items()) + "\n}\n"
+    models = [_member(name, asdict(use)) for name, use in baseline.models.items()]
+    accepted = [_to_json(asdict(entry)) for entry in baseline.accepted]
+    cases = [_member(name, _without_defaults(case)) for name, case in sorted(baseline.cases.items())]
+
+    members = [_member(name, value) for name, value in one_line_values.items()]
+    members.append('"models": {' + _one_per_line(models) + "}")
+    members.append('"accepted": [' + _one_per_line(accepted) + "]")
+    members.append('"cases": {' + _one_per_line(cases) + "}")
+    return "{\n  " + ",\n  ".join(members) + "\n}\n"
 
 
-def parse_baseline(content: bytes, name: str) -> Baseline | None:
-    """None for a file with nothing in it."""
-    try:
-        written = json.loads(content) if content.strip() else {}
-    except (ValueError, RecursionError) as error:
-        cause = "it holds merge conflict markers" if b"\n=======" in content else f"bad JSON: {error}"
-        raise Refusal(f"{name} can't be read ({cause})") from None
-    if written == {}:
-        return None
-    version = written.get("format") if isinstance(written, dict) else None
-    if isinstance(version, int) and version > FORMAT:
-        raise NewerFormat(f"{name} has format {version}, from a newer pytest-evalgate. Upgrade the plugin")
-    if version != FORMAT:
-        raise Refusal(f"{name} is not a pytest-evalgate baseline")
-    try:
-        baseline = TypeAdapter(Baseline).validate_python(written)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise Refusal(f"{name} can't be read ({'.'.join(map(str, fault['loc']))}: {fault['msg']})") from None
-    sound = baseline.cases and all(map(_possible, baseline.cases.values()))
-    if not sound or any(written.get(key) != value for key, value in _summary(baseline).items()):
-        raise Refusal(f"{name} doesn't add up: its lines were edited by hand or merged")
-    return baseline
+def _member(name: str, value: object) -> str:
+    return f"{_to_json(name)}: {_to_json(value)}"
 
 
-def _summary(baseline: Baseline) -> dict[str, object]:
+def _one_per_line(items: list[str]) -> str:
+    if not items:
+        return ""
+    return "\n    " + ",\n    ".join(items) + "\n  "
+
+
+def _without_defaults(case: CaseBaseline) -> dict[str, Any]:
+    return {name: getattr(case, name) for name, default in _CASE_DEFAULTS.items() if getattr(case, name) != default}
+
+
+def _totals(baseline: Baseline) -> dict[str, object]:
+    """They follow from the cases, so they show whether lines were edited or merged."""
     return {"score": round(float(baseline.score), 4), "suite_hash": suite_hash(baseline.cases)}
 
 
-def _possible(line: Line) -> bool:
-    counts = 0 <= line.passes <= line.attempts > 0 and 1 <= line.per_round <= MOST_PER_ROUND
-    return counts and line.tokens >= 0 and line.judge_tokens >= 0
+def parse_baseline(content: bytes, file_name: str) -> Baseline | None:
+    """None for a file with nothing in it."""
+    written = _parse_json(content, file_name)
+    if written == {}:
+        return None
+    _check_format(written, file_name)
+    try:
+        baseline = TypeAdapter(Baseline).validate_python(written)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise UsageError(f"{file_name} can't be read ({place}: {first['msg']})") from None
+    if not _adds_up(baseline, written):
+        raise UsageError(f"{file_name} doesn't add up: its lines were edited by hand or merged")
+    return baseline
+
+
+def _parse_json(content: bytes, file_name: str) -> Any:
+    if not content.strip():
+        return {}
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        if b"\n=======" in content:
+            raise UsageError(f"{file_name} can't be read (it holds merge conflict markers)") from None
+        raise UsageError(f"{file_name} can't be read (bad JSON: {error})") from None
+
+
+def _check_format(written: Any, file_name: str) -> None:
+    version = written.get("format") if isinstance(written, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise NewerFormat(f"{file_name} has format {version}, from a newer pytest-evalgate. Upgrade the plugin")
+    if version != FORMAT:
+        raise UsageError(f"{file_name} is not a pytest-evalgate baseline")
+
+
+def _adds_up(baseline: Baseline, written: dict[str, Any]) -> bool:
+    if not baseline.cases or not all(map(_is_possible, baseline.cases.values())):
+        return False
+    return all(written.get(key) == value for key, value in _totals(baseline).items())
+
+
+def _is_possible(case: CaseBaseline) -> bool:
+    return (
+        case.attempts > 0
+        and 0 <= case.passes <= case.attempts
+        and 1 <= case.per_round <= MAX_PER_ROUND
+        and case.tokens >= 0
+        and case.judge_tokens >= 0
+    )

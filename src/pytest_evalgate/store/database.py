@@ -1,16 +1,17 @@
-"""The SQLite file behind replay and run history. Several runs and threads may use it at once."""
+"""The SQLite file that holds the response cache and the run history."""
 
 import sqlite3
 import threading
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pytest_evalgate.errors import Refusal
+from pytest_evalgate.errors import UsageError
 
 FORMAT = 1
-PATIENCE = 30  # seconds to wait for another run's lock
+LOCK_TIMEOUT = 30  # seconds to wait for another run
+SECONDS_A_DAY = 86_400
 TABLES = {"replies", "runs", "reds", "last_passes"}
 SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
@@ -28,65 +29,89 @@ COMMIT;
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        self.notes: list[str] = []
+    """One connection, which any thread may use. Several runs may have the file open at once.
+
+    `check_integrity` reads the whole file, so a run asks for that only once.
+    """
+
+    def __init__(self, path: Path, check_integrity: bool = True) -> None:
+        self.notes: list[str] = []  # for the report
         self._lock = threading.Lock()
         try:
-            self._connection = _open(path)
+            self._connection = _open(path, check_integrity)
         except sqlite3.DatabaseError as error:
-            aside = path.with_name(f"{path.name}.damaged")
-            for suffix in ("-wal", "-shm"):
-                Path(f"{path}{suffix}").unlink(missing_ok=True)
-            path.replace(aside)
+            aside = _set_aside(path)
             self.notes.append(
-                f"The store was damaged ({error}) and is set aside as {aside.name}. A new one is started."
+                f"The cache was damaged ({error}) and is set aside as {aside.name}. A new one is started."
             )
-            self._connection = _open(path)
+            self._connection = _open(path, check_integrity)
 
-    def read(self, statement: str, *values: object) -> list[Any]:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         with self._lock:
-            return self._connection.execute(statement, values).fetchall()
+            self._connection.close()
 
-    def write(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+    def read(self, query: str, *values: object) -> list[Any]:
+        with self._lock:
+            return self._connection.execute(query, values).fetchall()
+
+    def write(self, statement: str, *values: object) -> None:
+        self.write_many(statement, [values])
+
+    def write_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         """A full disk costs later runs their replay. It must not cost this run its verdict."""
         try:
             with self._lock, self._connection:
                 self._connection.executemany(statement, rows)
         except sqlite3.DatabaseError as error:
-            if (note := f"The store could not be written ({error}).") not in self.notes:
+            note = f"The cache could not be written ({error})."
+            if note not in self.notes:
                 self.notes.append(note)
 
-    def close(self) -> None:
-        with self._lock:
-            self._connection.close()
+
+def _set_aside(path: Path) -> Path:
+    for suffix in ("-wal", "-shm"):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+    return path.replace(f"{path}.damaged")
 
 
-def _open(path: Path) -> sqlite3.Connection:
-    deadline = time.monotonic() + PATIENCE
+def _open(path: Path, check_integrity: bool) -> sqlite3.Connection:
+    deadline = time.monotonic() + LOCK_TIMEOUT
     while True:
         try:
-            return _connect(path)
+            return _connect(path, check_integrity)
         except sqlite3.OperationalError as error:
             # SQLite doesn't wait by itself when two runs switch a new file to WAL together.
-            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
-                raise Refusal(f"{path} can't be opened ({error}). Mend that, or delete the file.") from None
+            is_busy = error.sqlite_errorname.startswith("SQLITE_BUSY")
+            if not is_busy or time.monotonic() > deadline:
+                raise UsageError(f"{path} can't be opened ({error}). Fix that, or delete the file.") from None
             time.sleep(0.02)
 
 
-def _connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, timeout=PATIENCE, check_same_thread=False)
+def _connect(path: Path, check_integrity: bool) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, timeout=LOCK_TIMEOUT, check_same_thread=False)
     try:
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version > FORMAT:
-            raise Refusal(f"{path} has format {version}, from a newer pytest-evalgate. Upgrade, or delete the file.")
+            raise UsageError(f"{path} has format {version}, from a newer pytest-evalgate. Upgrade, or delete the file.")
         connection.execute("PRAGMA synchronous = NORMAL")
         if version < FORMAT:
             connection.executescript(SCHEMA)
-        elif (health := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            raise sqlite3.DatabaseError(health.splitlines()[-1])
-        elif lost := TABLES - {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}:
-            raise sqlite3.DatabaseError(f"it has no table {min(lost)}")
+        elif check_integrity:
+            _check_integrity(connection)
     except BaseException:
         connection.close()
         raise
     return connection
+
+
+def _check_integrity(connection: sqlite3.Connection) -> None:
+    (health,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+    if health != "ok":
+        raise sqlite3.DatabaseError(health.splitlines()[-1])
+    present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    lost = sorted(TABLES - present)
+    if lost:
+        raise sqlite3.DatabaseError(f"it has no table {lost[0]}")

@@ -1,52 +1,76 @@
-"""`evidence.jsonl`: a header, the attempts as they arrive, any opinions, and a closing line if the run finished."""
+"""`evidence.jsonl`: the plan, the attempts and opinions as they arrive, and the summary if the run finished."""
 
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from pytest_evalgate.advice import Opinion
-from pytest_evalgate.errors import Refusal
-from pytest_evalgate.gate.evidence import Attempt, Closing, Evidence, Header
+from pytest_evalgate.errors import UsageError
+from pytest_evalgate.gate.evidence import Attempt, Evidence, RunSummary
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.opinion import Opinion
 
 FORMAT = 1
-_KINDS: dict[type, bytes] = {Attempt: b"attempt", Opinion: b"opinion", Closing: b"closing"}
+# After the first line, each is an object with one of these keys.
+_KEYS: dict[type, str] = {Attempt: "attempt", Opinion: "opinion", RunSummary: "closing"}
+
+
+class StoredRun(NamedTuple):
+    """The contents of an evidence file."""
+
+    evidence: Evidence
+    opinions: list[Opinion]
 
 
 class EvidenceWriter:
-    def __init__(self, path: Path, header: Header) -> None:
+    """Flushes each write, so that a run that is killed leaves what it had."""
+
+    def __init__(self, path: Path, plan: RunPlan) -> None:
         path.unlink(missing_ok=True)  # another run may still be writing to the old file
         self._file = path.open("wb")
-        self._file.write(b'{"format":%d,"header":%b}\n' % (FORMAT, to_json(header)))
+        self._file.write(to_json({"format": FORMAT, "header": plan}) + b"\n")
         self._file.flush()
 
-    def write(self, records: Iterable[Attempt | Opinion | Closing]) -> None:
-        self._file.writelines(b'{"%b":%b}\n' % (_KINDS[type(record)], to_json(record)) for record in records)
-        self._file.flush()
+    def __enter__(self) -> Self:
+        return self
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self._file.close()
 
+    def write(self, records: Iterable[Attempt | Opinion | RunSummary]) -> None:
+        for record in records:
+            key = _KEYS[type(record)]
+            self._file.write(to_json({key: record}) + b"\n")
+        self._file.flush()
 
-def read_evidence(path: Path) -> tuple[Evidence, list[Opinion]]:
-    records: dict[str, list[Any]] = {kind.decode(): [] for kind in _KINDS.values()}
-    adapters: dict[str, TypeAdapter[Any]] = {kind.decode(): TypeAdapter(model) for model, kind in _KINDS.items()}
-    number = 1
+
+def read_evidence(path: Path) -> StoredRun:
+    adapters: dict[str, TypeAdapter[Any]] = {key: TypeAdapter(record_type) for record_type, key in _KEYS.items()}
+    records: dict[str, list[Any]] = {key: [] for key in adapters}
+    line_number = 1
     try:
         with path.open("rb") as file:
-            first = json.loads(file.readline())
-            if first["format"] != FORMAT:
-                raise Refusal(f"{path} has format {first['format']}, from another pytest-evalgate. Upgrade the plugin.")
-            header = TypeAdapter(Header).validate_python(first["header"])
-            for number, line in enumerate(file, 2):  # noqa: B007
+            plan = _read_plan(file.readline(), path)
+            for line in file:
+                line_number += 1
                 if line.endswith(b"\n"):  # a killed run may leave half a line
-                    ((kind, record),) = json.loads(line).items()
-                    records[kind].append(adapters[kind].validate_python(record))
+                    key, record = json.loads(line).popitem()
+                    records[key].append(adapters[key].validate_python(record))
     except OSError as error:
-        raise Refusal(f"{path} can't be read ({error.strerror}). Run `pytest --evalgate` first.") from None
+        raise UsageError(f"{path} can't be read ({error.strerror}). Run `pytest --evalgate` first.") from None
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise Refusal(f"{path}:{number}: this is not evidence, or it is damaged. Run the evals again.") from None
-    return Evidence(header, tuple(records["attempt"]), next(iter(records["closing"]), None)), records["opinion"]
+        raise UsageError(
+            f"{path}:{line_number}: this is not evidence, or it is damaged. Run the evals again."
+        ) from None
+    summary = records["closing"][0] if records["closing"] else None
+    return StoredRun(Evidence(plan, tuple(records["attempt"]), summary), records["opinion"])
+
+
+def _read_plan(line: bytes, path: Path) -> RunPlan:
+    first = json.loads(line)
+    if first["format"] != FORMAT:
+        raise UsageError(f"{path} has format {first['format']}, from another pytest-evalgate. Upgrade the plugin.")
+    return TypeAdapter(RunPlan).validate_python(first["header"])

@@ -6,37 +6,44 @@ from typing import NamedTuple
 
 
 class Checkout(NamedTuple):
+    """What is checked out."""
+
     commit: str | None = None
     tree: str | None = None  # None if the commit isn't what runs: a tracked file is modified, or the project is new
     folder: str = ""  # of the project, from the top of the repository
 
 
 def _git(root: Path, *arguments: str) -> bytes | None:
+    """The command's output, or None if it failed."""
     try:
-        done = subprocess.run(["git", "--no-optional-locks", *arguments], cwd=root, capture_output=True, check=False)
-    except OSError:
+        return subprocess.check_output(["git", "--no-optional-locks", *arguments], cwd=root, stderr=subprocess.DEVNULL)
+    except (OSError, subprocess.CalledProcessError):
         return None
-    return done.stdout if done.returncode == 0 else None
 
 
 def checkout(root: Path) -> Checkout:
-    found = _git(root, "rev-parse", "--show-prefix", "HEAD", "HEAD^{tree}")
-    if found is None:
+    output = _git(root, "rev-parse", "--show-prefix", "HEAD", "HEAD^{tree}")
+    if output is None:
         return Checkout()
-    folder, commit, tree = found.decode(errors="replace").splitlines()
-    clean = _git(root, "status", "--porcelain", "--untracked-files=no") == b""
-    return Checkout(commit, tree if clean and file_at(root, commit, "pyproject.toml") else None, folder)
+    folder, commit, tree = output.decode(errors="replace").splitlines()
+    is_modified = _git(root, "status", "--porcelain", "--untracked-files=no") != b""
+    if is_modified or not file_at(root, commit, "pyproject.toml"):
+        return Checkout(commit, None, folder)
+    return Checkout(commit, tree, folder)
 
 
-def folder(root: Path) -> str:
+def folder_in_repository(root: Path) -> str:
     """The path from the top of the repository, with a closing slash unless it is empty."""
-    return (_git(root, "rev-parse", "--show-prefix") or b"").decode(errors="replace").strip()
+    output = _git(root, "rev-parse", "--show-prefix") or b""
+    return output.decode(errors="replace").strip()
 
 
-def resolve(root: Path, ref: str) -> str | None:
-    found = _git(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
-    return found.decode().strip() if found else None
+def resolve_commit(root: Path, ref: str) -> str | None:
+    output = _git(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    if not output:
+        return None
+    return output.decode().strip()
 
 
-def file_at(root: Path, commit: str, relative: str) -> bytes | None:
-    return _git(root, "cat-file", "blob", f"{commit}:./{relative}")
+def file_at(root: Path, commit: str, relative_path: str) -> bytes | None:
+    return _git(root, "cat-file", "blob", f"{commit}:./{relative_path}")

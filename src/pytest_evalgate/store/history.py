@@ -1,4 +1,4 @@
-"""Earlier runs: their verdicts and scores, the cases that flip, and each case's last passing reply."""
+"""Earlier runs: their verdicts and scores, the flaky cases, and each case's last passing reply."""
 
 import json
 import time
@@ -8,98 +8,139 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from pytest_evalgate.gate.evidence import Evidence, Header
-from pytest_evalgate.gate.verdict import RED, Verdict
-from pytest_evalgate.store.database import Database
-from pytest_evalgate.store.replies import DAY
+from pytest_evalgate.gate.evidence import Attempt, Evidence, Outcome
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.verdict import REMEMBERED_VERDICTS, Verdict
+from pytest_evalgate.store.database import SECONDS_A_DAY, Database
 
-KEPT_RUNS = 200
-RED_DAYS = 90
+MAX_RUNS = 200
+FAILURE_MEMORY_DAYS = 90
 
 
-class Point(NamedTuple):
-    at: float
+class PastRun(NamedTuple):
+    """A run that scored the whole suite."""
+
+    at: float  # seconds since 1970
     verdict: str
     score: float
 
 
-class Flake(NamedTuple):
+class FlakyCase(NamedTuple):
+    """A case that both passed and failed in the stored runs."""
+
     case: str
     passes: int
-    misses: int
+    attempts: int
     runs: int
-    seen: str
+    where: str  # how close together the two outcomes were
 
 
-class _Sample(NamedTuple):
+class _CaseInRun(NamedTuple):
+    """How one case did in one run."""
+
     state: str | None
     passes: int
-    misses: int
+    failures: int
 
 
 class History:
+    """Reads and writes every table of the database but the response cache."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def record(self, evidence: Evidence, verdict: Verdict) -> None:
-        header, outcomes, passing = evidence.header, {}, []
+        self._record_run(evidence, verdict)
+        self._database.write_many("INSERT OR REPLACE INTO last_passes VALUES (?, ?, ?)", _passing_replies(evidence))
+        self._database.write("DELETE FROM runs WHERE id <= (SELECT max(id) FROM runs) - ?", MAX_RUNS)
+        self._database.write("DELETE FROM reds WHERE at < ?", time.time() - FAILURE_MEMORY_DAYS * SECONDS_A_DAY)
+        if verdict.name in REMEMBERED_VERDICTS:
+            self.remember_failure(evidence.plan, verdict.name)
+
+    def _record_run(self, evidence: Evidence, verdict: Verdict) -> None:
+        plan = evidence.plan
+        outcomes = {}
         for name, attempts in evidence.by_case.items():
             # A replayed attempt is the same sample again.
-            if live := [a.outcome for a in attempts if not a.calls or not all(call.replayed for call in a.calls)]:
-                outcomes[name] = (header.cases[name].digest, live.count("pass"), live.count("miss"))
-            passing += [(name, header.cases[name].digest, a.reply) for a in attempts if a.outcome == "pass"][:1]
-        overall = verdict.overall.score
-        score = float(overall) if evidence.scores_whole_suite and overall is not None else None
-        packed = zlib.compress(json.dumps(outcomes).encode(), 1)
-        write = self._database.write
-        write(
-            "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-            [(time.time(), header.kind, verdict.name, header.state, score, packed)],
-        )
-        write("INSERT OR REPLACE INTO last_passes VALUES (?, ?, ?)", passing)
-        write("DELETE FROM runs WHERE id <= (SELECT max(id) FROM runs) - ?", [(KEPT_RUNS,)])
-        write("DELETE FROM reds WHERE at < ?", [(time.time() - RED_DAYS * DAY,)])
-        if verdict.name in RED:
-            self.remember_red(header, verdict.name)
+            live = [attempt.outcome for attempt in attempts if not _is_replayed(attempt)]
+            if live:
+                outcomes[name] = (plan.cases[name].digest, live.count(Outcome.PASS), live.count(Outcome.FAIL))
+        packed = zlib.compress(json.dumps(outcomes).encode(), level=1)
+        score = None
+        if evidence.scores_whole_suite and verdict.overall.score is not None:
+            score = float(verdict.overall.score)
+        statement = "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)"
+        self._database.write(statement, time.time(), plan.kind, verdict.name, plan.state, score, packed)
 
-    def remember_red(self, header: Header, verdict: str) -> None:
-        if header.state and header.kind not in ("focused", "update") and not header.earlier:
-            self._database.write("INSERT OR REPLACE INTO reds VALUES (?, ?, ?)", [(header.state, verdict, time.time())])
+    def remember_failure(self, plan: RunPlan, verdict: str) -> None:
+        if plan.mode.judges_commit and plan.state and not plan.earlier:
+            self._database.write("INSERT OR REPLACE INTO reds VALUES (?, ?, ?)", plan.state, verdict, time.time())
 
-    def red_verdicts(self, state: str | None) -> tuple[str, ...]:
-        return tuple(verdict for (verdict,) in self._database.read("SELECT verdict FROM reds WHERE state = ?", state))
+    def failed_verdicts(self, state: str | None) -> tuple[str, ...]:
+        rows = self._database.read("SELECT verdict FROM reds WHERE state = ?", state)
+        return tuple(verdict for (verdict,) in rows)
 
-    def scores(self, most: int = 40) -> list[Point]:
+    def past_runs(self, limit: int = 40) -> list[PastRun]:
+        """The latest ones, oldest first."""
         query = "SELECT at, verdict, score FROM runs WHERE score IS NOT NULL ORDER BY id DESC LIMIT ?"
-        return [Point(*row) for row in reversed(self._database.read(query, most))]
+        return [PastRun(*row) for row in reversed(self._database.read(query, limit))]
 
-    def last_passes(self, header: Header, names: Iterable[str]) -> dict[str, str]:
+    def last_passing_replies(self, plan: RunPlan, names: Iterable[str]) -> dict[str, str]:
         query = "SELECT reply FROM last_passes WHERE name = ? AND digest = ?"
-        return {name: row[0] for name in names for row in self._database.read(query, name, header.cases[name].digest)}
+        replies = {}
+        for name in names:
+            for (reply,) in self._database.read(query, name, plan.cases[name].digest):
+                replies[name] = reply
+        return replies
 
-    def runs(self) -> int:
-        return int(self._database.read("SELECT count(*) FROM runs")[0][0])
+    def run_count(self) -> int:
+        [(runs,)] = self._database.read("SELECT count(*) FROM runs")
+        return int(runs)
 
-    def flakes(self) -> Iterator[Flake]:
-        samples: dict[str, list[_Sample]] = defaultdict(list)
+    def flaky_cases(self) -> Iterator[FlakyCase]:
+        for name, runs in self._runs_by_case().items():
+            where = _where_outcomes_differ(runs)
+            if where:
+                passes = sum(run.passes for run in runs)
+                failures = sum(run.failures for run in runs)
+                yield FlakyCase(name, passes, passes + failures, len(runs), where)
+
+    def _runs_by_case(self) -> dict[str, list[_CaseInRun]]:
+        runs: dict[str, list[_CaseInRun]] = defaultdict(list)
         digests: dict[str, str] = {}
         for state, packed in self._database.read("SELECT state, outcomes FROM runs ORDER BY id"):
-            for name, (digest, passes, misses) in json.loads(zlib.decompress(packed)).items():
-                if digests.get(name) != digest:  # an edited case starts anew
-                    digests[name], samples[name] = digest, []
-                if passes or misses:
-                    samples[name].append(_Sample(state, passes, misses))
-        for name, runs in samples.items():
-            if seen := _flip(runs):
-                yield Flake(name, sum(run.passes for run in runs), sum(run.misses for run in runs), len(runs), seen)
+            outcomes = json.loads(zlib.decompress(packed))
+            for name, (digest, passes, failures) in outcomes.items():
+                if digests.get(name) != digest:  # an edited case starts again
+                    digests[name] = digest
+                    runs[name].clear()
+                if passes or failures:
+                    runs[name].append(_CaseInRun(state, passes, failures))
+        return runs
 
 
-def _flip(runs: list[_Sample]) -> str:
-    if any(run.passes and run.misses for run in runs):
+def _is_replayed(attempt: Attempt) -> bool:
+    return bool(attempt.calls) and all(call.replayed for call in attempt.calls)
+
+
+def _passing_replies(evidence: Evidence) -> Iterator[tuple[str, str, str]]:
+    """The name, the digest and the first passing reply of each case that has one."""
+    for name, attempts in evidence.by_case.items():
+        for attempt in attempts:
+            if attempt.outcome == Outcome.PASS:
+                yield name, evidence.plan.cases[name].digest, attempt.reply
+                break
+
+
+def _where_outcomes_differ(runs: list[_CaseInRun]) -> str | None:
+    if any(run.passes and run.failures for run in runs):
         return "within a run"
-    if {run.state for run in runs if run.passes} & {run.state for run in runs if run.misses} - {None}:
+    passed_on = {run.state for run in runs if run.state and run.passes}
+    failed_on = {run.state for run in runs if run.state and run.failures}
+    if passed_on & failed_on:
         return "on one commit"
     # Between two known commits, a change of outcome is a regression or a fix.
-    if any(bool(a.passes) != bool(b.passes) and a.state is None and b.state is None for a, b in pairwise(runs)):
-        return "between runs; the code may have changed"
-    return ""
+    for earlier, later in pairwise(runs):
+        if earlier.state is None and later.state is None and bool(earlier.passes) != bool(later.passes):
+            return "between runs; the code may have changed"
+    return None

@@ -1,25 +1,27 @@
-"""Read the suite from disk, and refuse all its faults at once."""
+"""Load the suite from disk, and report all of its problems at once."""
 
 import datetime
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from pytest_evalgate.errors import Refusal, did_you_mean
+from pytest_evalgate.errors import UsageError, did_you_mean
 from pytest_evalgate.suite import files
-from pytest_evalgate.suite.case import CHECKS, Case, fingerprint
-from pytest_evalgate.suite.names import RESERVED, category_name, marker_name, one_typo_apart
+from pytest_evalgate.suite.case import CHECKS, Case
+from pytest_evalgate.suite.digest import fingerprint
+from pytest_evalgate.suite.names import RESERVED_MARKERS, category_name, marker_name, one_typo_apart
+from pytest_evalgate.suite.reader import BadRow, read_rows
 from pytest_evalgate.suite.settings import Settings
 from pytest_evalgate.suite.strict import explain
-from pytest_evalgate.text import some
+from pytest_evalgate.wording import first_few, unique
 
-LONGEST_QUARANTINE = 30  # days
-_FIELDS = frozenset(Case.model_fields)
+MAX_QUARANTINE_DAYS = 30
+_CASE_FIELDS = frozenset(Case.model_fields)
+_KNOWN_NAMES = (*_CASE_FIELDS, "reason", "until", "name", "arguments")
 _HINTS = {
     "": ' If your files use other names, set rename = { NAME = "..." } or extra = ["NAME"] in [tool.evalgate].',
     "critical": " A category is made critical by `critical` in [tool.evalgate].",
@@ -29,7 +31,7 @@ _HINTS = {
 
 
 class Entry(NamedTuple):
-    """A case in its place in the suite."""
+    """A case, with its place in the suite."""
 
     case: Case
     file: str  # relative to the project's root
@@ -43,149 +45,175 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Suite:
-    entries: dict[str, Entry]
+    """Every case of a project."""
+
+    entries: dict[str, Entry]  # by the case's id
     files: dict[Path, list[Entry]]
     notes: list[str]
 
 
 def load_suite(root: Path, settings: Settings, today: datetime.date) -> Suite:
-    problems = [
-        f"pyproject.toml: rename maps '{old}' to '{new}', which is no case field.{did_you_mean(new, _FIELDS)}"
-        " Your files' name goes on the left."
-        for old, new in settings.rename.items()
-        if new not in _FIELDS
-    ]
-    problems += [
-        f"pyproject.toml: extra lists '{name}', which is a case field. Take it out, or use `rename`."
-        for name in settings.extra
-        if name in _FIELDS and name not in settings.rename
-    ]
+    problems = list(_renaming_problems(settings))
     if problems:
-        raise Refusal(*problems)
+        raise UsageError(*problems)
+
     entries: dict[str, Entry] = {}
-    by_file: dict[Path, list[Entry]] = {}
+    entries_by_file = {}
     for path in files.case_files(root, settings.cases):
-        by_file[path] = list(_read_file(path, _relative(path, root), settings, today, problems))
-        for entry in by_file[path]:
-            if (first := entries.setdefault(entry.case.id, entry)) is not entry:
+        file_entries, file_problems = _load_file(path, root, settings, today)
+        entries_by_file[path] = file_entries
+        problems += file_problems
+        for entry in file_entries:
+            first = entries.setdefault(entry.case.id, entry)
+            if first is not entry:
                 problems.append(
                     f"{entry.where}: duplicate id '{entry.case.id}', also at {first.where}. Give it its own."
                 )
 
-    groups = [[*g, *(old for old, new in settings.rename.items() if new in g)] for g in (("input", "turns"), CHECKS)]
-    strays = [
-        f"{_relative(path, root)} looks like cases, but is not read. Make it a .jsonl file that `cases` matches "
-        f"({', '.join(settings.cases)}), or move it out of the folder."
-        for path in files.stray_files(root, settings.cases, *groups)
-    ]
-    # With patterns of their own, users may mean to leave a file out.
-    chosen = settings.cases != files.DEFAULT_PATTERNS
-    problems += [*_suite_problems(root, settings, entries, whole=not problems), *([] if chosen else strays)]
+    every_line_was_read = not problems
+    problems += _misspelt_categories(settings, entries)
+    if every_line_was_read:  # otherwise, what seems absent may be on a bad line
+        problems += _absences(root, settings, entries)
+
+    unread = _unread_files(root, settings)
+    if settings.cases == files.DEFAULT_PATTERNS:  # with patterns of their own, users may mean to leave a file out
+        problems += unread
     if problems:
-        raise Refusal(*problems)
-    return Suite(entries, by_file, strays)
+        raise UsageError(*problems)
+    return Suite(entries, entries_by_file, notes=unread)
 
 
-def _relative(path: Path, root: Path) -> str:
-    return Path(os.path.relpath(path, root)).as_posix()
+def _renaming_problems(settings: Settings) -> Iterator[str]:
+    for theirs, ours in settings.rename.items():
+        if ours not in _CASE_FIELDS:
+            yield (
+                f"pyproject.toml: rename maps '{theirs}' to '{ours}', which is not a case field."
+                f"{did_you_mean(ours, _CASE_FIELDS)} The name in your files goes on the left."
+            )
+    for name in settings.extra:
+        if name in _CASE_FIELDS and name not in settings.rename:
+            yield f"pyproject.toml: extra lists '{name}', which is a case field. Take it out, or use `rename`."
 
 
-def _read_file(path: Path, name: str, settings: Settings, today: datetime.date, problems: list[str]) -> Iterator[Entry]:
-    stem, number = path.stem, 1
+def _load_file(path: Path, root: Path, settings: Settings, today: datetime.date) -> tuple[list[Entry], list[str]]:
+    """The file's good cases, and the problems of the others."""
+    name = files.relative_name(path, root)
+    entries = []
+    problems = []
+    for row in read_rows(path, settings.rename, settings.extra):
+        if isinstance(row, BadRow):
+            problems.append(f"{name}:{row.line}: {row.problem}")
+            continue
+        try:
+            case = _validate(row.fields)
+            _check_markers(case, settings)
+            _check_quarantine(case, today)
+        except UsageError as error:
+            problems += [f"{name}:{row.line}: {problem}" for problem in error.problems]
+        else:
+            entries.append(Entry(case, name, row.line, _is_critical(case, settings, today)))
+    return entries, problems
+
+
+def _validate(fields: dict[str, Any]) -> Case:
+    if None in fields.values():
+        fields = _without_nulls(fields)
+    if "id" not in fields:
+        fields["id"] = _derived_id(fields)
     try:
-        for number, line in files.read_lines(path):
-            try:
-                case = _case(files.parse_line(line), stem, settings)
-                yield Entry(case, name, number, _is_critical(case, settings, today))
-            except files.WrongLayout:
-                raise
-            except Refusal as refusal:
-                problems += (f"{name}:{number}: {problem}" for problem in refusal.problems)
-    except Refusal as refusal:
-        problems.append(f"{name}:{number}: {refusal}")
-
-
-def _case(written: dict[str, Any], stem: str, settings: Settings) -> Case:
-    row = _renamed(written, settings) if settings.rename or settings.extra else written
-    if None in row.values():  # exporters write null for a field that a case doesn't use
-        row = {name: value for name, value in row.items() if value is not None or name not in _FIELDS}
-        if "input" in written and "turns" not in row:
-            row.setdefault("input", None)
-    row.setdefault("category", stem)
-    if "id" not in row:
-        row["id"] = _derived_id(row)
-    try:
-        return Case.model_validate(row)
+        return Case.model_validate(fields)
     except ValidationError as error:
-        raise Refusal(*explain(error, [*_FIELDS, "reason", "until", "name", "arguments"], _HINTS)) from None
+        raise UsageError(*explain(error, _KNOWN_NAMES, _HINTS)) from None
 
 
-def _renamed(written: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    row: dict[str, Any] = {}
-    extra = {}
-    for name, value in written.items():
-        new = settings.rename.get(name, name)
-        if name in settings.extra:
-            extra[name] = value
-        elif row.get(new) is None:
-            row[new] = value
-        elif value is not None:
-            raise Refusal(f"two fields mean '{new}' after `rename`. Keep one.")
-    if extra and isinstance(metadata := row.get("metadata") or {}, dict):
-        if both := [name for name in extra if name in metadata]:
-            raise Refusal(f"'{both[0]}' is both a field and in `metadata`. Keep one.")
-        row["metadata"] = metadata | extra
-    return row
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    """Exporters write null for a field that a case doesn't use."""
+    kept = {name: value for name, value in fields.items() if value is not None or name not in _CASE_FIELDS}
+    if "input" in fields and "turns" not in kept:  # null is a JSON value, so it may be the input
+        kept["input"] = fields["input"]
+    return kept
 
 
-def _derived_id(row: dict[str, Any]) -> str:
-    asked = row.get("turns") or row.get("input")
-    words = re.findall(r"\w+", category_name(asked[:200]))[:4] if isinstance(asked, str) else []
-    return f"{'-'.join(words)[:32] or 'case'}-{fingerprint([asked, row.get('metadata') or {}])[:12]}"
+def _derived_id(fields: dict[str, Any]) -> str:
+    """The input's first words, and a hash that tells it from similar inputs."""
+    question = fields.get("turns") or fields.get("input")
+    first_words = ""
+    if isinstance(question, str):
+        words = re.findall(r"\w+", category_name(question[:200]))
+        first_words = "-".join(words[:4])[:32]
+    digest = fingerprint([question, fields.get("metadata") or {}])
+    return f"{first_words or 'case'}-{digest[:12]}"
+
+
+def _check_markers(case: Case, settings: Settings) -> None:
+    for name in (case.category, *case.tags):
+        marker = marker_name(name)
+        if marker == "critical" and case.category not in settings.critical:
+            raise UsageError(
+                f"'{name}' doesn't make a case critical. List its category under `critical` in the settings."
+            )
+        if marker in RESERVED_MARKERS or not marker:
+            raise UsageError(f"'{name}' can't be a pytest marker for cases. Choose another category or tag.")
+
+
+def _check_quarantine(case: Case, today: datetime.date) -> None:
+    if case.quarantine is None:
+        return
+    latest = today + datetime.timedelta(days=MAX_QUARANTINE_DAYS)
+    if case.quarantine.until > latest:
+        raise UsageError(f"a quarantine lasts at most {MAX_QUARANTINE_DAYS} days. Set `until` to {latest} or earlier.")
 
 
 def _is_critical(case: Case, settings: Settings, today: datetime.date) -> bool:
-    critical = case.category in settings.critical
-    for name in (case.category, *case.tags):
-        marker = marker_name(name)
-        if marker == "critical" and not critical:
-            raise Refusal(f"'{name}' doesn't make a case critical. List its category under `critical` in the settings.")
-        if marker in RESERVED or not marker:
-            raise Refusal(f"'{name}' can't be a pytest marker of ours. Choose another category or tag.")
-    if case.quarantine is None:
-        return critical
-    if case.quarantine.until > (latest := today + datetime.timedelta(LONGEST_QUARANTINE)):
-        raise Refusal(f"a quarantine lasts at most {LONGEST_QUARANTINE} days. Set `until` to {latest} or earlier.")
-    return critical and case.quarantine.until < today
+    in_quarantine = case.quarantine is not None and today <= case.quarantine.until
+    return case.category in settings.critical and not in_quarantine
 
 
-def _suite_problems(root: Path, settings: Settings, entries: dict[str, Entry], whole: bool) -> Iterator[str]:
-    """Faults of the suite as a whole. What seems absent counts only if every line could be read."""
+def _misspelt_categories(settings: Settings, entries: Mapping[str, Entry]) -> Iterator[str]:
+    """A typo in a category's name would take a case out of a critical category."""
     categories = {entry.case.category for entry in entries.values()}
-    lookalikes = {
-        name: critical
-        for name in categories - {*settings.critical, *settings.category}
-        for critical in settings.critical
-        if one_typo_apart(name, critical)
-    }
+    probably_meant = {}
+    for category in categories - {*settings.critical, *settings.category}:
+        for critical in settings.critical:
+            if critical in categories and one_typo_apart(category, critical):
+                probably_meant[category] = critical
     for entry in entries.values():
-        if (name := entry.case.category) in lookalikes and lookalikes[name] in categories:
+        category = entry.case.category
+        if category in probably_meant:
             yield (
-                f"{entry.where}: category '{name}' is one typo away from the critical '{lookalikes[name]}'. "
-                f'Correct it, or add a [tool.evalgate.category."{name}"] table if it is meant.'
+                f"{entry.where}: category '{category}' is one typo away from the critical "
+                f"'{probably_meant[category]}'. "
+                f'Correct it, or add a [tool.evalgate.category."{category}"] table if it is meant.'
             )
-    if not whole:
-        return
+
+
+def _absences(root: Path, settings: Settings, entries: Mapping[str, Entry]) -> Iterator[str]:
+    """Cases, files and categories that the settings count on, but that aren't there."""
     if not entries:
-        yield f"no cases in {', '.join(settings.cases) or '[]'} under {root}. Add some, or run `pytest-evalgate init`."
+        patterns = ", ".join(settings.cases) or "[]"
+        yield f"no cases in {patterns} under {root}. Add some, or run `pytest-evalgate init`."
         return
     for pattern in settings.cases:
         if not files.case_files(root, [pattern]):
             yield f"pyproject.toml: no file matches the `cases` pattern '{pattern}'. Correct or remove it."
-    in_force = {entry.case.category for entry in entries.values() if entry.critical}
-    for name in dict.fromkeys([*settings.critical, *settings.category]):
+
+    categories = {entry.case.category for entry in entries.values()}
+    with_a_critical_case = {entry.case.category for entry in entries.values() if entry.critical}
+    for name in unique([*settings.critical, *settings.category]):
         if name not in categories:
-            hint = did_you_mean(name, categories) or f" The suite has: {some(sorted(categories), 12)}."
+            hint = did_you_mean(name, categories) or f" The suite has: {first_few(sorted(categories), 12)}."
             yield f"pyproject.toml: no case has the category '{name}'.{hint}"
-        elif name in settings.critical and name not in in_force:
-            yield f"pyproject.toml: every case of the critical '{name}' is in quarantine. Keep at least one in force."
+        elif name in settings.critical and name not in with_a_critical_case:
+            yield f"pyproject.toml: every case of the critical '{name}' is in quarantine. Keep at least one out of it."
+
+
+def _unread_files(root: Path, settings: Settings) -> list[str]:
+    field_groups = []
+    for our_names in (("input", "turns"), CHECKS):
+        their_names = [theirs for theirs, ours in settings.rename.items() if ours in our_names]
+        field_groups.append([*our_names, *their_names])
+    return [
+        f"{files.relative_name(path, root)} looks like cases, but is not read. Make it a .jsonl file that `cases` "
+        f"matches ({', '.join(settings.cases)}), or move it out of the folder."
+        for path in files.unread_files(root, settings.cases, field_groups)
+    ]

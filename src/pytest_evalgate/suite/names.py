@@ -5,7 +5,7 @@ import unicodedata
 from functools import cache
 
 # pytest or a common plugin acts on these markers, or `-m` reads them as operators.
-RESERVED = frozenset(
+RESERVED_MARKERS = frozenset(
     {"and", "or", "not", "skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings"}
     | {"timeout", "asyncio", "anyio", "flaky", "xdist_group", "tryfirst", "trylast"}
 )
@@ -13,7 +13,8 @@ RESERVED = frozenset(
 
 @cache
 def category_name(written: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", written).lower().split())
+    words = unicodedata.normalize("NFKC", written).lower().split()
+    return " ".join(words)
 
 
 @cache
@@ -22,27 +23,15 @@ def marker_name(written: str) -> str:
 
 
 def one_typo_apart(one: str, other: str) -> bool:
-    """Different names that a letter added, dropped, changed or swapped would make the same."""
+    """Whether these are different names that one letter added, dropped, changed or swapped would make the same."""
     if one == other:
         return False
-    a, b = marker_name(one), marker_name(other)
-    same = next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-    a, b = a[same:], b[same:]
-    return a[1:] in (b[1:], b) or a == b[1:] or (a[:2] == b[1::-1] and a[2:] == b[2:])
-
-
-def wanted_markers(expression: str) -> set[str]:
-    """The names that a `-m` expression asks for: those under an even number of `not`s."""
-    wanted, groups, negated = set(), [False], False
-    for token in re.findall(r"[()]|[^\s()]+", expression):
-        if token == "not":
-            negated = not negated
-            continue
-        if token == "(":
-            groups.append(negated)
-        elif token == ")":
-            groups = groups[:-1] or [False]
-        elif token not in ("and", "or") and not negated:
-            wanted.add(token)
-        negated = groups[-1]
-    return wanted
+    left = marker_name(one)
+    right = marker_name(other)
+    while left and right and left[0] == right[0]:
+        left = left[1:]
+        right = right[1:]
+    changed = left[1:] == right[1:]
+    added_or_dropped = left[1:] == right or left == right[1:]
+    swapped = left[:2] == right[:2][::-1] and left[2:] == right[2:]
+    return changed or added_or_dropped or swapped

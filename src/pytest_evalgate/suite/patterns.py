@@ -35,7 +35,8 @@ def _validator(schema: str) -> "jsonschema_rs.Validator":
     try:
         return jsonschema_rs.validator_for(json.loads(schema), retriever=_never_fetch)
     except Exception as error:
-        raise ValueError(f"not a usable JSON Schema ({str(error).splitlines()[0]}). Correct it.") from None
+        first_line = str(error).splitlines()[0]
+        raise ValueError(f"not a usable JSON Schema ({first_line}). Correct it.") from None
 
 
 def _never_fetch(uri: str) -> NoReturn:

@@ -7,25 +7,31 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, ValidationError, field_validator
 
-from pytest_evalgate.errors import Refusal
+from pytest_evalgate.errors import UsageError
+from pytest_evalgate.gate.policy import CategoryLimits, Policy
+from pytest_evalgate.masking import mask
 from pytest_evalgate.suite.files import DEFAULT_PATTERNS
 from pytest_evalgate.suite.names import category_name
-from pytest_evalgate.suite.strict import Names, Strict, as_tuple, explain
+from pytest_evalgate.suite.strict import Names, StrictModel, as_tuple, explain
 
-MOST_REPEATS = 1000
-MOST_CONCURRENCY = 1024
+MAX_REPEAT = 1000
+MAX_CONCURRENCY = 1024
 
 Points = Annotated[float, Field(ge=0, le=100)]
 Category = Annotated[str, AfterValidator(category_name)]
 
 
-class ModelTarget(Strict):
+class ModelTarget(StrictModel):
+    """A Claude model with a prompt file, as the target."""
+
     model: str
     system_file: str
     max_tokens: int = Field(default=4096, ge=1)
 
 
-class UrlTarget(Strict):
+class UrlTarget(StrictModel):
+    """A running service, as the target."""
+
     url: str
     input_field: str = "message"
     reply_field: str = "reply"
@@ -41,11 +47,15 @@ class UrlTarget(Strict):
         return url
 
 
-class Judge(Strict):
+class Judge(StrictModel):
+    """The model that answers rubrics."""
+
     model: str
 
 
-class CategoryTable(Strict):
+class CategoryTable(StrictModel):
+    """The limits written for one category."""
+
     min_score: Points | None = None
     max_drop: Points | None = None
 
@@ -62,21 +72,27 @@ def is_url(text: str) -> bool:
 
 
 def _target_kind(target: Any) -> str:
-    return "<function>" if not isinstance(target, dict) else "<url>" if "url" in target else "<model>"
+    if not isinstance(target, dict):
+        return "<function>"
+    if "url" in target:
+        return "<url>"
+    return "<model>"
 
 
-Target = Annotated[
+TargetSetting = Annotated[
     Annotated[str, Tag("<function>")] | Annotated[UrlTarget, Tag("<url>")] | Annotated[ModelTarget, Tag("<model>")],
     Discriminator(_target_kind),
 ]
 
 
-class Settings(Strict):
-    target: Target | None = None
+class Settings(StrictModel):
+    """A project's settings, with their defaults."""
+
+    target: TargetSetting | None = None
     critical: Annotated[tuple[Category, ...], BeforeValidator(as_tuple)] = ()
     cases: Names = DEFAULT_PATTERNS
     baseline: str = Field(default="evals/baseline.json", min_length=1)
-    repeat: int = Field(default=3, ge=1, le=MOST_REPEATS)
+    repeat: int = Field(default=3, ge=1, le=MAX_REPEAT)
     max_overall_drop: Points = 1.0
     max_category_drop: Points = 10.0
     concurrency: int | Literal["auto"] = "auto"
@@ -93,26 +109,30 @@ class Settings(Strict):
     @field_validator("target", mode="before")
     @classmethod
     def _spell_out_url(cls, target: Any) -> Any:
-        return {"url": target} if isinstance(target, str) and is_url(target) else target
+        if isinstance(target, str) and is_url(target):
+            return {"url": target}
+        return target
 
     @field_validator("concurrency", mode="plain")
     @classmethod
-    def _width(cls, value: Any) -> Any:
-        if value != "auto" and not (type(value) is int and 1 <= value <= MOST_CONCURRENCY):
-            raise ValueError(f'must be "auto" or a whole number from 1 to {MOST_CONCURRENCY}.')
+    def _valid_concurrency(cls, value: Any) -> Any:
+        is_in_range = type(value) is int and 1 <= value <= MAX_CONCURRENCY
+        if value != "auto" and not is_in_range:
+            raise ValueError(f'must be "auto" or a whole number from 1 to {MAX_CONCURRENCY}.')
         return value
 
     @field_validator("cases")
     @classmethod
-    def _relative(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
-        for parts in (PurePath(pattern).parts for pattern in patterns):
-            if not parts or PurePath(*parts).anchor or any("**" in part and part != "**" for part in parts):
+    def _valid_patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in map(PurePath, patterns):
+            misuses_stars = any("**" in part and part != "**" for part in pattern.parts)
+            if not pattern.parts or pattern.anchor or misuses_stars:
                 raise ValueError('needs patterns relative to pyproject.toml, such as "evals/**/*.jsonl".')
         return patterns
 
     @field_validator("replay_hosts")
     @classmethod
-    def _hosts(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
+    def _valid_hosts(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
         if any("/" in host for host in hosts):
             raise ValueError('takes host names such as "gateway.example.com", not URLs.')
         return tuple(host.lower() for host in hosts)
@@ -124,14 +144,34 @@ class Settings(Strict):
             raise ValueError("two tables name the same category. Keep one.")
         return tables
 
+    def policy(self, repeat_override: int | None = None) -> Policy:
+        repeat = self.repeat
+        if repeat_override:  # fewer attempts loosen the policy; more are for one run only
+            repeat = min(repeat, repeat_override)
+        limits = {}
+        for name, table in sorted(self.category.items()):
+            limits[name] = CategoryLimits(table.min_score, table.max_drop)
+        critical = tuple(sorted(set(self.critical)))
+        return Policy(critical, repeat, self.max_overall_drop, self.max_category_drop, limits)
 
-def load_settings(table: Mapping[str, Any], where: str) -> Settings:
+    def describe_target(self) -> str:
+        """A name for reports. A URL's password and query stay out of it."""
+        if isinstance(self.target, UrlTarget):
+            url = urlsplit(self.target.url)
+            host = url.netloc.rpartition("@")[2]
+            return mask(f"{url.scheme}://{host}{url.path}")
+        if isinstance(self.target, ModelTarget):
+            return mask(f"{self.target.model} with {self.target.system_file}")
+        return mask(self.target or "the evalgate_target fixture")
+
+
+def load_settings(table: Mapping[str, Any], source: str) -> Settings:
+    """`source` says where the table was written, for messages."""
     try:
         return Settings.model_validate(table)
     except ValidationError as error:
-        known = [
-            name for model in Strict.__subclasses__() if model.__module__ == __name__ for name in model.model_fields
-        ]
-        raise Refusal(
-            *(f"{where}: {problem}" for problem in explain(error, known, {"judge": ' Write { model = "..." }.'}))
-        ) from None
+        known_names: list[str] = []
+        for model in (Settings, ModelTarget, UrlTarget, Judge, CategoryTable):
+            known_names += model.model_fields
+        problems = explain(error, known_names, hints={"judge": ' Write { model = "..." }.'})
+        raise UsageError(*(f"{source}: {problem}" for problem in problems)) from None

@@ -1,1 +1,0 @@
-"""The app's own model calls: recognised, metered, budgeted, paced and replayed."""

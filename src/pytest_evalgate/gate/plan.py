@@ -1,0 +1,101 @@
+"""What is known about a run before its first call. The field names are keys in the evidence file."""
+
+import datetime
+from dataclasses import dataclass
+from functools import cached_property
+
+from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, ModelUse
+from pytest_evalgate.gate.modes import MODES, Kind, Mode
+from pytest_evalgate.gate.policy import Policy
+
+
+@dataclass(frozen=True, slots=True)
+class CaseInfo:
+    """What the gate and the reports need to know about a case."""
+
+    category: str
+    digest: str
+    critical: bool = False  # on the run's date: a quarantined case is not
+    file: str = ""
+    line: int = 0
+    question: str = ""
+    judged: bool = False
+    quarantine: datetime.date | None = None
+    quarantine_reason: str = ""
+
+
+@dataclass(frozen=True)
+class BaseRef:
+    """The baseline and the policy as they are committed at another git ref."""
+
+    ref: str
+    baseline: Baseline
+    policy: Policy
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """Which cases to measure, and everything that they will be judged against."""
+
+    kind: Kind
+    date: datetime.date
+    policy: Policy
+    repeat: int  # attempts per critical case; in a flake hunt, per case
+    cases: dict[str, CaseInfo]  # the whole suite, by id
+    selected: tuple[str, ...]  # the cases to measure
+    baseline: Baseline | None = None
+    baseline_fault: str = ""  # why a file that exists can't be read
+    base: BaseRef | None = None
+    accept: str = ""  # the reason given with --evalgate-accept
+    hunt: bool = False  # a flake hunt
+    fresh: bool = False  # the cache and the history are neither read nor written
+    needs_whole_suite: bool = False  # --evalgate in CI
+    budget: int | None = None
+    estimated_tokens: int | None = None
+    shard: tuple[int, int] | None = None  # which share, of how many
+    commit: str | None = None
+    state: str | None = None  # a hash of the git tree and the target; None if a tracked file is modified
+    target: str = ""
+    earlier: tuple[str, ...] = ()  # the failed verdicts that this state got before
+    command: str = "pytest"  # how to reach this project, for advice on what to run next
+    folder: str = ""  # the project's root, from the top of the repository
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def mode(self) -> Mode:
+        return MODES[self.kind]
+
+    @property
+    def is_whole_suite(self) -> bool:
+        return len(self.selected) == len(self.cases)
+
+    @property
+    def baseline_models(self) -> dict[str, ModelUse]:
+        """Empty if there is no baseline, or no model call was intercepted when it was recorded."""
+        if self.baseline is None:
+            return {}
+        return self.baseline.models
+
+    @cached_property
+    def recorded(self) -> dict[str, CaseBaseline]:
+        """The baseline's entries for the cases that haven't changed since."""
+        if self.baseline is None:
+            return {}
+        unchanged = {}
+        for name, case in self.cases.items():
+            entry = self.baseline.cases.get(name)
+            if entry and entry.digest == case.digest and entry.quarantine == case.quarantine:
+                unchanged[name] = entry
+        return unchanged
+
+    def must_pass(self, name: str) -> bool:
+        """Whether one failed attempt of this case fails the run."""
+        return self.cases[name].critical or not self.mode.uses_baseline
+
+    def first_round(self, name: str) -> int:
+        """How many attempts the case gets whatever happens."""
+        if self.hunt or self.cases[name].critical:
+            return self.repeat
+        if self.mode.judges_commit and name in self.recorded:
+            return self.recorded[name].per_round
+        return 1

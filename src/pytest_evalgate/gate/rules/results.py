@@ -1,0 +1,90 @@
+"""The rules about how the app did: critical failures and broken limits. Errors alone never break one."""
+
+from collections.abc import Iterator, Sequence
+
+from pytest_evalgate.gate.evidence import Attempt, Evidence, Outcome
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.rules.reason import FIX_THE_APP, Reason, accept_command
+from pytest_evalgate.gate.sampling import is_clearly_broken
+from pytest_evalgate.gate.scores import GroupScore
+from pytest_evalgate.wording import first_few
+
+
+def result_reasons(evidence: Evidence, groups: Sequence[GroupScore], sampled_in_full: bool) -> Iterator[Reason]:
+    plan = evidence.plan
+    for group in groups:
+        if group.category and evidence.failed_critical_cases:
+            yield from _critical_failures(evidence, group)
+
+    if plan.mode.writes_baseline:
+        if not plan.is_whole_suite:
+            return  # the limits are about whole categories
+        if sampled_in_full and not any(map(_gave_a_reply, evidence.attempts)):
+            message = "no attempt gave a reply: such a baseline would pass anything"
+            yield Reason("regressed", "no-reply", message, FIX_THE_APP)
+
+    for group in groups:
+        # Where sampling broke off, noise that it would have settled must not be taken for a regression.
+        if group.headroom < 0 and (sampled_in_full or is_clearly_broken(group)):
+            yield from _under_min_score(group)
+            yield from _over_max_drop(evidence, group)
+
+
+def _gave_a_reply(attempt: Attempt) -> bool:
+    return bool(attempt.reply) or attempt.outcome == Outcome.PASS
+
+
+def _critical_failures(evidence: Evidence, group: GroupScore) -> Iterator[Reason]:
+    critical = {}
+    for name in group.cases:
+        if evidence.plan.cases[name].critical and name in evidence.tallies:
+            critical[name] = evidence.tallies[name]
+
+    if any(tally.failures and not tally.passes for tally in critical.values()):
+        passing = sum(1 for tally in critical.values() if tally.passes and not tally.failures)
+        message = f"{group.category}: {passing}/{len(critical)}, must be 100%"
+        yield Reason("regressed", "critical", message, FIX_THE_APP, category=group.category)
+
+    flaky = [f"{name} passed {tally.passes}/{tally.attempts}" for name, tally in critical.items() if tally.is_flaky]
+    if flaky:
+        fix = "Make the prompt clearer or the check less narrow, or quarantine the case."
+        yield Reason("flaky", "flaky", f"{group.category}: {first_few(flaky)}", fix, category=group.category)
+
+
+def _under_min_score(group: GroupScore) -> Iterator[Reason]:
+    if group.best_case < group.min_score:
+        message = f"{group.label}: {float(group.best_case):.2f}, under its min_score of {float(group.min_score):g}"
+        yield Reason("regressed", "category-floor", message, FIX_THE_APP, category=group.category)
+
+
+def _over_max_drop(evidence: Evidence, group: GroupScore) -> Iterator[Reason]:
+    if group.baseline is None or evidence.plan.accept:
+        return
+    drop = group.baseline - group.best_case
+    if drop <= group.max_drop:
+        return
+    amount = f"{float(drop):.2f}"
+    if group.standard_error:
+        amount += f" (+/-{group.margin:.2f})"
+    message = f"{group.label}: down {amount} points, over the limit of {float(group.max_drop):.4g}"
+    rule = "category-drop" if group.category else "overall-drop"
+    if evidence.failed_critical_cases:  # which no reason excuses
+        yield Reason("regressed", rule, message, FIX_THE_APP, category=group.category)
+    else:
+        fix = f"{FIX_THE_APP} If you meant to accept a lower score:"
+        yield Reason("regressed", rule, message, fix, accept_command(evidence.plan), group.category)
+
+
+def earlier_failure_reasons(plan: RunPlan) -> Iterator[Reason]:
+    if plan.earlier:
+        message = f"this same commit was {plan.earlier[0]} before, and a re-run doesn't change that"
+        fix = "Commit a change. For a rare failure that you have looked into:"
+        yield Reason("flaky", "red-before", message, fix, accept_command(plan))
+
+
+def blocks_for_certain(plan: RunPlan, attempt: Attempt) -> bool:
+    """Whether this one attempt fails the commit, whatever the rest of the run brings."""
+    if attempt.outcome != Outcome.FAIL or not plan.cases[attempt.case].critical:
+        return False
+    # With no call intercepted, it may yet turn out to be a missing key that the app hid.
+    return bool(attempt.calls) or not plan.baseline_models

@@ -1,0 +1,62 @@
+"""What became of each case and each category, in the words that every report uses."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Literal
+
+from pytest_evalgate.gate.baseline import CaseBaseline
+from pytest_evalgate.gate.evidence import Evidence, Tally
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.rules.reason import Reason
+from pytest_evalgate.gate.scores import GroupScore
+
+# The most urgent first.
+CaseStatus = Literal["failed", "flaky", "error", "newly failing", "tolerated", "newly fixed", "passed", "not run"]
+BLOCKING: tuple[CaseStatus, ...] = ("failed", "flaky", "error")
+TOLERATED: tuple[CaseStatus, ...] = ("newly failing", "tolerated")
+
+
+def case_status(plan: RunPlan, name: str, tally: Tally) -> CaseStatus:
+    recorded = plan.recorded.get(name)
+    if tally.failures and plan.must_pass(name):
+        return "flaky" if tally.passes else "failed"
+    if tally.errors:
+        return "error"
+    if tally.failures:
+        if recorded is None:  # an update shows the failures that it is about to record
+            return "newly failing" if plan.mode.writes_baseline else "tolerated"
+        return "newly failing" if _got_worse(recorded, tally) else "tolerated"
+    if not tally.passes:
+        return "not run"
+    if recorded and 2 * recorded.passes < recorded.attempts:
+        return "newly fixed"
+    return "passed"
+
+
+def _got_worse(recorded: CaseBaseline, tally: Tally) -> bool:
+    """A case that was flaky already must lose half of its attempts to count."""
+    if recorded.passes == recorded.attempts:
+        return True
+    return Fraction(recorded.passes, recorded.attempts) - Fraction(tally.passes, tally.attempts) >= 0.5
+
+
+def group_status(evidence: Evidence, group: GroupScore, reasons: Sequence[Reason]) -> str:
+    """One word: "ok", "failed", or the verdict that this group leads to."""
+    tallies = [evidence.tallies[name] for name in group.cases if name in evidence.tallies]
+    if not evidence.plan.mode.uses_baseline:
+        if any(tally.failures and not tally.passes for tally in tallies):
+            return "failed"
+        if any(tally.failures for tally in tallies):
+            return "flaky"
+    for reason in reasons:
+        if _is_about(reason, group):
+            return reason.verdict
+    if any(tally.errors or not tally.attempts for tally in tallies):
+        return "incomplete"
+    return "ok"
+
+
+def _is_about(reason: Reason, group: GroupScore) -> bool:
+    if group.category is None:
+        return reason.rule == "overall-drop"
+    return reason.category == group.category

@@ -1,0 +1,31 @@
+"""What a model call is billed for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """The tokens of one call, by kind."""
+
+    input: int = 0  # not counting the two cached kinds
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+
+    @property
+    def all_input(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+    @property
+    def total(self) -> int:
+        return self.all_input + self.output
+
+
+def mean_tokens(calls: Sequence[Tokens]) -> Tokens:
+    return Tokens(
+        input=round(sum(call.input for call in calls) / len(calls)),
+        cache_read=round(sum(call.cache_read for call in calls) / len(calls)),
+        cache_write=round(sum(call.cache_write for call in calls) / len(calls)),
+        output=round(sum(call.output for call in calls) / len(calls)),
+    )

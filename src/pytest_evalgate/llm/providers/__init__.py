@@ -1,0 +1,1 @@
+"""The wire formats, one to a file. `registry.py` lists them."""

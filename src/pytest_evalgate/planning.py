@@ -1,0 +1,144 @@
+"""Gather what is known before the first call: the cases, the policy, the baseline and the base ref."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pytest_evalgate.base_ref import find_base_ref
+from pytest_evalgate.errors import UsageError
+from pytest_evalgate.gate.baseline import Baseline, suite_hash
+from pytest_evalgate.gate.modes import MODES, Kind
+from pytest_evalgate.gate.plan import CaseInfo, RunPlan
+from pytest_evalgate.gate.shards import share
+from pytest_evalgate.gate.update import cases_to_measure
+from pytest_evalgate.masking import excerpt
+from pytest_evalgate.project import Project
+from pytest_evalgate.store import git
+from pytest_evalgate.store.baseline_file import NewerFormat, parse_baseline
+from pytest_evalgate.suite.check_source import check_source
+from pytest_evalgate.suite.digest import case_digest, fingerprint
+from pytest_evalgate.suite.files import relative_name
+from pytest_evalgate.suite.loader import Entry
+
+NO_JUDGE = 'Rubrics were skipped: there is no judge. Set judge = { model = "..." } in [tool.evalgate].'
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """What the user asked for."""
+
+    kind: Kind
+    selected: tuple[str, ...] | None = None  # None is the whole suite
+    repeat: int | None = None
+    accept: str = ""
+    base: str | None = None
+    shard: tuple[int, int] | None = None
+    fresh: bool = False
+    needs_whole_suite: bool = False
+    baseline_is_overridden: bool = False
+    command: str = "pytest"
+
+
+def plan_run(project: Project, request: RunRequest) -> RunPlan:
+    """Reads the baseline and asks git, but writes nothing."""
+    settings = project.settings
+    mode = MODES[request.kind]
+    cases = _case_infos(project)
+    policy = settings.policy(request.repeat)
+    baseline, baseline_fault = _read_baseline(project, will_overwrite=mode.writes_baseline)
+    checkout = git.checkout(project.root)
+
+    if mode.writes_baseline:
+        selected = cases_to_measure(baseline, cases, policy)
+    elif request.shard:
+        selected = share(cases, request.shard)
+    else:
+        selected = request.selected or tuple(cases)
+
+    notes = list(project.suite.notes)
+    if settings.judge is None and any(entry.case.rubric for entry in project.suite.entries.values()):
+        notes.append(NO_JUDGE)
+    base = None
+    if mode.judges_commit:
+        base, base_notes = find_base_ref(project, request.base, request.baseline_is_overridden)
+        notes += base_notes
+
+    target = settings.describe_target()
+    state = None
+    if checkout.tree:
+        state = fingerprint([checkout.tree, checkout.folder, target, cache_epoch(baseline), suite_hash(cases)])
+
+    return RunPlan(
+        kind=request.kind,
+        date=project.today,
+        policy=policy,
+        repeat=request.repeat or settings.repeat,
+        cases=cases,
+        selected=selected,
+        baseline=baseline,
+        baseline_fault=baseline_fault,
+        base=base,
+        accept=request.accept,
+        hunt=request.repeat is not None and not mode.uses_baseline,
+        fresh=request.fresh,
+        needs_whole_suite=request.needs_whole_suite,
+        budget=settings.token_budget,
+        estimated_tokens=settings.estimated_tokens,
+        shard=request.shard,
+        commit=checkout.commit,
+        state=state,
+        target=target,
+        command=request.command,
+        folder=checkout.folder,
+        notes=tuple(notes),
+    )
+
+
+def cache_epoch(baseline: Baseline | None, new_reason: str = "") -> str:
+    """Part of every key in the response cache. Each accepted reason changes it, and so clears the cache."""
+    reasons = []
+    if baseline:
+        reasons += [entry.reason for entry in baseline.accepted]
+    if new_reason:
+        reasons.append(new_reason)
+    return fingerprint(reasons)
+
+
+def _case_infos(project: Project) -> dict[str, CaseInfo]:
+    sources = {name: check_source(check) for name, check in project.custom_checks.items()}
+    has_judge = project.settings.judge is not None
+    return {name: _case_info(entry, sources, has_judge) for name, entry in project.suite.entries.items()}
+
+
+def _case_info(entry: Entry, check_sources: Mapping[str, str], has_judge: bool) -> CaseInfo:
+    case = entry.case
+    question = " / ".join(case.turns) or case.input
+    if not isinstance(question, str):
+        question = json.dumps(question, ensure_ascii=False)
+    quarantine = case.quarantine
+    return CaseInfo(
+        category=case.category,
+        digest=case_digest(case, check_sources),
+        critical=entry.critical,
+        file=entry.file,
+        line=entry.line,
+        question=excerpt(question, 1000),
+        judged=has_judge and bool(case.rubric),
+        quarantine=quarantine.until if quarantine else None,
+        quarantine_reason=excerpt(quarantine.reason, 200) if quarantine else "",
+    )
+
+
+def _read_baseline(project: Project, will_overwrite: bool) -> tuple[Baseline | None, str]:
+    """The baseline, or why a file that exists can't be read."""
+    name = relative_name(project.baseline_path, project.root)
+    try:
+        return parse_baseline(project.baseline_path.read_bytes(), name), ""
+    except FileNotFoundError:
+        return None, ""
+    except OSError as error:
+        return None, f"{name} can't be read ({error.strerror})"
+    except UsageError as error:
+        if will_overwrite and isinstance(error, NewerFormat):
+            raise
+        return None, str(error)

@@ -1,0 +1,246 @@
+"""Every change that evalgate makes to the whole process. Each is undone when its `with` block ends.
+
+The exceptions are those at the bottom, which act only while Python exits. Ruff keeps `gc`, `atexit`, `signal`,
+`os._exit` and the import machinery out of every other module.
+"""
+
+import atexit
+import gc
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple, NoReturn
+
+GC_THRESHOLD = 100_000  # new objects between two collections
+STUCK_THREAD_GRACE = 2.0  # seconds that a stuck thread may delay the exit
+
+
+class Patch(NamedTuple):
+    """An attribute of a library's class, and what to put in its place."""
+
+    owner: object
+    name: str
+    replacement: object
+
+
+@contextmanager
+def patched(owner: object, name: str, replacement: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, replacement)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextmanager
+def patched_on_import(names: Collection[str], patches_for: Callable[[ModuleType], Iterable[Patch]]) -> Iterator[None]:
+    """Patch each of these modules, now or once it is imported. Importing them here would slow down every run."""
+    with ExitStack() as undo:
+        done: set[tuple[object, str]] = set()
+
+        def apply(module: ModuleType) -> None:
+            for patch in patches_for(module):
+                if (patch.owner, patch.name) not in done:  # one module may go by two names
+                    done.add((patch.owner, patch.name))
+                    undo.enter_context(patched(*patch))
+
+        for name in names:
+            module = sys.modules.get(name)
+            if module:
+                apply(module)
+        finder = _NotifyingFinder(names, apply)
+        sys.meta_path.insert(0, finder)
+        undo.callback(sys.meta_path.remove, finder)
+        yield
+
+
+class _NotifyingFinder:
+    """An import hook that lets the other hooks find a module, and asks to be told once it has loaded."""
+
+    def __init__(self, names: Collection[str], on_loaded: Callable[[ModuleType], None]) -> None:
+        self._names = names
+        self._on_loaded = on_loaded
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in self._names:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target)
+            if spec:
+                spec.loader = _NotifyingLoader(spec.loader, self._on_loaded)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _NotifyingLoader:
+    """Stands in for a module's real loader until the module has run."""
+
+    def __init__(self, loader: Any, on_loaded: Callable[[ModuleType], None]) -> None:
+        self._loader = loader
+        self._on_loaded = on_loaded
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = self._loader
+        module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._on_loaded(sys.modules[module.__name__])
+
+
+@contextmanager
+def without_import_hook(class_name: str) -> Iterator[None]:
+    with ExitStack() as undo:
+        for finder in list(sys.meta_path):
+            if type(finder).__name__ == class_name:
+                undo.callback(sys.meta_path.insert, sys.meta_path.index(finder), finder)
+                sys.meta_path.remove(finder)
+        yield
+
+
+@contextmanager
+def importable(folders: Iterable[Path]) -> Iterator[None]:
+    """Put these folders first on the import path."""
+    added = [str(folder) for folder in folders if folder.is_dir() and str(folder) not in sys.path]
+    sys.path[:0] = added
+    try:
+        yield
+    finally:
+        for folder in added:
+            with suppress(ValueError):  # the app took it out
+                sys.path.remove(folder)
+
+
+@contextmanager
+def pool_jobs_wrapped(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Iterator[None]:
+    """Pass each function that is submitted to a thread pool through `wrap`, on the thread that submits it."""
+    original_submit = ThreadPoolExecutor.submit
+
+    def submit(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return original_submit(pool, wrap(function), *args, **kwargs)
+
+    with patched(ThreadPoolExecutor, "submit", submit):
+        yield
+
+
+@contextmanager
+def output_redirected(stdout: object, stderr: object, log_handler: logging.Handler) -> Iterator[None]:
+    logging.root.addHandler(log_handler)
+    try:
+        with patched(sys, "stdout", stdout), patched(sys, "stderr", stderr):
+            yield
+    finally:
+        logging.root.removeHandler(log_handler)
+
+
+@contextmanager
+def repeating_alarm(ring: Callable[[], None], after: float, every: float) -> Iterator[None]:
+    """Interrupt the main thread to call `ring`. This does nothing on Windows or on another thread."""
+    if not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous_handler = signal.signal(signal.SIGALRM, lambda *_: ring())
+    previous_timer = signal.setitimer(signal.ITIMER_REAL, after, every)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *previous_timer)
+        signal.signal(signal.SIGALRM, previous_handler)
+
+
+@contextmanager
+def hard_exit_never_zero(status_instead: int) -> Iterator[None]:
+    """A target that calls `os._exit(0)` would end the run as a success, with no verdict."""
+    original_exit = os._exit
+    this_process = os.getpid()
+
+    def guarded_exit(status: int) -> NoReturn:
+        if status == 0 and os.getpid() == this_process:
+            status = status_instead
+        original_exit(status)
+
+    with patched(os, "_exit", guarded_exit):
+        yield
+
+
+@contextmanager
+def garbage_collected_rarely() -> Iterator[None]:
+    """An SDK's import and a large suite make many objects that stay. Scanning them takes a quarter of a run."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(GC_THRESHOLD)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@contextmanager
+def heap_frozen() -> Iterator[None]:
+    """Leave the objects that exist now out of every garbage collection."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+def collect_garbage() -> None:
+    gc.collect()
+
+
+def skip_first_collection_at_exit() -> None:
+    """Python scans the heap several times as it exits. The later scans still finalise every object."""
+    atexit.unregister(gc.disable)
+    atexit.register(gc.disable)
+
+
+def at_exit(function: Callable[[], object]) -> None:
+    atexit.register(function)
+
+
+_stuck_thread_tests: list[Callable[[], bool]] = []
+
+
+def watch_for_stuck_threads(is_stuck: Callable[[], bool]) -> None:
+    """`is_stuck` tells whether work that the run gave up on is still going."""
+    _stuck_thread_tests.append(is_stuck)
+
+
+def _any_thread_is_stuck() -> bool:
+    return any(is_stuck() for is_stuck in _stuck_thread_tests)
+
+
+def exit_despite_stuck_threads(status: int) -> None:
+    """Python waits at exit for thread pools and non-daemon threads. Give up that wait if a thread is stuck.
+
+    The app's `atexit` functions run either way, and take as long as they need.
+    """
+    if not _any_thread_is_stuck():
+        return
+
+    def give_up() -> None:
+        if not _any_thread_is_stuck():
+            return
+        try:
+            atexit._run_exitfuncs()
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            os._exit(status)
+
+    timer = threading.Timer(STUCK_THREAD_GRACE, give_up)
+    timer.daemon = True
+    # This is the only callback that runs before Python waits for the threads.
+    threading._register_atexit(timer.start)  # type: ignore[attr-defined]
+    # And this is the first to run once they have ended.
+    atexit.register(timer.cancel)

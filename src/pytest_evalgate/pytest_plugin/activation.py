@@ -1,0 +1,140 @@
+"""Decide whether this pytest run is to run evals. Imports nothing heavy until it is.
+
+The settings and cases are not validated yet: a broken case file must not fail an ordinary run.
+"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_evalgate.errors import UsageError
+from pytest_evalgate.locate import ProjectLocation, find_project
+from pytest_evalgate.pytest_plugin.markers import register_markers, wanted_markers
+from pytest_evalgate.pytest_plugin.paths import has_path_arguments, path_of
+from pytest_evalgate.pytest_plugin.usage_errors import as_pytest_usage_error
+from pytest_evalgate.suite import files
+from pytest_evalgate.suite.names import RESERVED_MARKERS, marker_name
+from pytest_evalgate.suite.reader import Row, read_rows
+
+# The other options only tune a run.
+STARTING_OPTIONS = {
+    "--evalgate",
+    "--evalgate-update",
+    "--evalgate-repeat",
+    "--evalgate-plan",
+    "--evalgate-shard",
+    "--evalgate-merge",
+    "--evalgate-accept",
+}
+NO_PROJECT = (
+    "no [tool.evalgate] table in the nearest pyproject.toml. "
+    "Name the project's folder, or run `pytest-evalgate init` in it."
+)
+
+
+def start_if_asked(config: pytest.Config, given_options: Sequence[str]) -> None:
+    """Evals start from one of our options, from the path of a case file, or from a category in `-m`."""
+    by_option = any(option in STARTING_OPTIONS for option in given_options)
+    # An option that only tunes a run may sit in addopts, where it says nothing about this run.
+    typed_options = [option for option in given_options if _was_typed(config, option)]
+    expects_evals = by_option or bool(typed_options)
+    paths = [path_of(config, argument) for argument in config.args] if has_path_arguments(config) else []
+
+    with as_pytest_usage_error():
+        location = _find_project(paths or [config.invocation_params.dir], must_exist=expects_evals)
+        if location is None:
+            return
+        by_path = any(_is_eval_path(location, path) for path in paths)
+        by_marker = _marker_selects_cases(config, location, paths)
+        if by_option or by_path or by_marker:
+            _start(config, location, by_path, cases_required=expects_evals or by_path)
+        elif typed_options:
+            raise UsageError(
+                f"{typed_options[0]} starts no eval by itself. Add --evalgate, or select cases with -m or a path."
+            )
+
+
+def _start(config: pytest.Config, location: ProjectLocation, by_path: bool, cases_required: bool) -> None:
+    from pytest_evalgate import process
+
+    until_pytest_ends = ExitStack()
+    config.add_cleanup(until_pytest_ends.close)
+    until_pytest_ends.enter_context(process.garbage_collected_rarely())  # before the heavy imports below
+    process.skip_first_collection_at_exit()
+
+    from pytest_evalgate.pytest_plugin.startup import start
+
+    start(config, location, by_path, cases_required, until_pytest_ends)
+
+
+def _was_typed(config: pytest.Config, option: str) -> bool:
+    return any(str(argument).startswith(option) for argument in config.invocation_params.args)
+
+
+def _find_project(paths: Sequence[Path], must_exist: bool) -> ProjectLocation | None:
+    try:
+        location = find_project(paths)
+    except UsageError:
+        if must_exist:
+            raise
+        return None
+    if location is None and must_exist:
+        raise UsageError(NO_PROJECT)
+    return location
+
+
+def _is_eval_path(location: ProjectLocation, path: Path) -> bool:
+    if path == location.root or path.suffix == ".py":
+        return False
+    eval_folders = files.eval_folders(location.root, _patterns(location)) - {location.root}
+    in_eval_folder = any(path.is_relative_to(folder) for folder in eval_folders)
+    if not path.is_dir():
+        return path in _case_files(location) or (in_eval_folder and path.suffix.lower() in files.DATA_SUFFIXES)
+    if not in_eval_folder:
+        return False
+    holds_cases = any(file.is_relative_to(path) for file in _case_files(location))
+    return holds_cases or not any(path.rglob("*.py"))
+
+
+def _marker_selects_cases(config: pytest.Config, location: ProjectLocation, paths: Sequence[Path]) -> bool:
+    if not config.option.markexpr:
+        return False
+    case_files = _case_files(location)
+    markers = _case_markers(location, case_files)
+    register_markers(config, markers)  # --strict-markers also checks the names in -m
+    if paths and not any(file.is_relative_to(path) for file in case_files for path in paths):
+        return False
+    return bool(markers & wanted_markers(config.option.markexpr))
+
+
+def _case_markers(location: ProjectLocation, case_files: Sequence[Path]) -> set[str]:
+    rename = {}
+    if isinstance(location.table.get("rename"), dict):
+        rename = {theirs: str(ours) for theirs, ours in location.table["rename"].items()}
+    names = {"critical", *_strings(location.table.get("critical"))}
+    for path in case_files:
+        for row in read_rows(path, rename, extra=_strings(location.table.get("extra"))):
+            if isinstance(row, Row):
+                names.update(_strings(row.fields["category"]))
+                names.update(_strings(row.fields.get("tags")))
+    return set(map(marker_name, names)) - RESERVED_MARKERS - {""}
+
+
+def _patterns(location: ProjectLocation) -> Sequence[str]:
+    return _strings(location.table.get("cases")) or files.DEFAULT_PATTERNS
+
+
+def _case_files(location: ProjectLocation) -> list[Path]:
+    try:
+        return files.case_files(location.root, _patterns(location))
+    except (ValueError, NotImplementedError):  # a bad pattern is refused when evals run
+        return []
+
+
+def _strings(value: Any) -> list[str]:
+    """The names in a value that should be one name or a list of them."""
+    items = value if isinstance(value, list) else [value]
+    return [str(item) for item in items if isinstance(item, str | int)]

@@ -1,0 +1,177 @@
+"""The order of a pytest session: ordinary tests, then the cases, then the verdict."""
+
+from collections.abc import Generator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_evalgate import process
+from pytest_evalgate.errors import UsageError
+from pytest_evalgate.evaluate import INTERRUPTED
+from pytest_evalgate.gate.verdict import EXIT_FAILED, EXIT_TRY_AGAIN
+from pytest_evalgate.planning import plan_run
+from pytest_evalgate.pytest_plugin import outcomes, user_hooks
+from pytest_evalgate.pytest_plugin.collection import CaseCollector
+from pytest_evalgate.pytest_plugin.console import Console
+from pytest_evalgate.pytest_plugin.options import Options, run_request
+from pytest_evalgate.pytest_plugin.session_run import SessionRun
+from pytest_evalgate.pytest_plugin.target import PytestTarget
+from pytest_evalgate.pytest_plugin.usage_errors import as_pytest_usage_error
+from pytest_evalgate.recording import publish
+from pytest_evalgate.report.escape import console_text
+from pytest_evalgate.report.model import Report
+from pytest_evalgate.report.plan import describe_plan
+from pytest_evalgate.report.terminal import Line
+from pytest_evalgate.wording import first_few
+
+if TYPE_CHECKING:
+    from pytest_evalgate.pytest_plugin.xdist.dispatcher import XdistDispatcher
+
+
+class Controller:
+    """The plugin for the process that leads the run: the only one, or xdist's controller."""
+
+    def __init__(
+        self,
+        config: pytest.Config,
+        collector: CaseCollector,
+        options: Options,
+        cases_required: bool,
+        until_pytest_ends: ExitStack,
+    ) -> None:
+        self._config = config
+        self._collector = collector
+        self._options = options
+        self._cases_required = cases_required  # False if only a marker in -m pointed at cases
+        self._until_pytest_ends = until_pytest_ends
+        self._dispatcher: XdistDispatcher | None = None
+        self._loop_has_started = False
+        self._owes_a_verdict = True
+        self._run: SessionRun | None = None
+        self._report: Report | None = None
+        self._plan_lines: list[Line] = []
+        self._warnings: list[Line] = []
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        """At `concurrency = 1`, xdist's workers make the attempts. One that replaces a crashed worker makes none."""
+        if self._collector.project.settings.concurrency != 1 or self._options.plan_only or self._loop_has_started:
+            return
+        if self._dispatcher is None:
+            from pytest_evalgate.pytest_plugin.xdist.dispatcher import XdistDispatcher
+
+            self._dispatcher = XdistDispatcher()
+        self._dispatcher.add_worker(node)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        self._loop_has_started = True
+        under_xdist = self._config.pluginmanager.has_plugin("dsession")
+        if under_xdist:
+            self._collector.collect_on_xdist_controller(session)
+        with as_pytest_usage_error():
+            self._run = self._prepare_run()
+        run = self._run
+        if run is None:
+            if self._dispatcher:
+                self._dispatcher.dismiss_workers()
+            return (yield)
+
+        # Counted beforehand, so that pytest's percentages leave room for the cases and the gate.
+        reports_to_come = len(run.plan.selected) + int(run.plan.mode.uses_baseline)
+        session.testscollected += reports_to_come
+        console = Console(self._config)
+        if self._dispatcher:
+            with self._dispatcher.evaluating_meanwhile(run, console):
+                result = yield
+        else:
+            result = yield
+        if not under_xdist:  # which sets the count again by itself
+            session.testscollected -= reports_to_come
+        if session.items:
+            process.collect_garbage()  # what the tests left unclosed is reported now, as the heap is frozen below
+
+        if not self._dispatcher and not session.testsfailed:
+            run.evaluate(PytestTarget(self._collector.files[0]), console)
+        stopped = self._dispatcher.problems if self._dispatcher else ()
+        self._report = run.conclude(session.testsfailed, stopped)
+        outcomes.report_to_pytest(session, self._report, self._collector.selected, run.output, run.project.root)
+
+        self._until_pytest_ends.enter_context(process.heap_frozen())  # spares pytest's two last scans of it
+        return result
+
+    def _prepare_run(self) -> SessionRun | None:
+        """None if there is nothing to evaluate."""
+        selected = self._collector.selected
+        if not selected:
+            if self._cases_required:
+                raise UsageError(self._why_nothing_is_selected())
+            self._owes_a_verdict = False
+            return None
+        project = self._collector.project.with_custom_checks(user_hooks.custom_checks(self._config))
+        plan = plan_run(project, run_request(self._config, self._options, project, selected))
+        if self._options.plan_only:
+            self._plan_lines = [Line(console_text(line)) for line in describe_plan(plan)]
+            self._owes_a_verdict = False
+            return None
+        return SessionRun(self._config, project, plan, self._options.merge_folder)
+
+    def _why_nothing_is_selected(self) -> str:
+        if self._options.hunts_critical_cases:
+            return "no case is critical, so there is nothing to hunt. Select cases with -m, -k or a path."
+        entries = self._collector.project.suite.entries.values()
+        categories = first_few(sorted({entry.case.category for entry in entries}), 20)
+        return f"no eval case is selected. Check -m, -k, --lf and the paths. The categories are: {categories}."
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        return outcomes.status_words(report)
+
+    @pytest.hookimpl(trylast=True)  # after pytest has saved its own list for --lf
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._run is None:
+            session.exitstatus = self._status_without_a_run(session.exitstatus)
+            return
+        if self._report is None:  # pytest's loop was cut short
+            stopped = () if session.testsfailed else (INTERRUPTED,)
+            self._report = self._run.conclude(session.testsfailed, stopped)
+
+        our_status = self._publish(self._run, self._report)
+        # The status is only ever raised. pytest's own for an interrupt or a usage error stands.
+        if session.exitstatus <= pytest.ExitCode.TESTS_FAILED:
+            session.exitstatus = max(session.exitstatus, our_status)
+        outcomes.add_tolerated_to_last_failed(self._config, self._report, self._collector.selected)
+        process.exit_despite_stuck_threads(int(session.exitstatus))
+
+    def _status_without_a_run(self, status: int) -> int:
+        if self._owes_a_verdict:
+            return status or EXIT_TRY_AGAIN
+        if self._options.plan_only and status == pytest.ExitCode.NO_TESTS_COLLECTED:
+            return pytest.ExitCode.OK
+        return status
+
+    def _publish(self, run: SessionRun, report: Report) -> int:
+        """Write the results, and tell the project's hooks. Returns the exit status that the run needs."""
+        status = report.verdict.exit_status
+        try:
+            publish(run.project, report)
+        except OSError as error:
+            self._warn(f"writing the results failed: {error}", "red")
+            status = status or EXIT_FAILED
+        for problem in user_hooks.announce_verdict(self._config, report):
+            self._warn(problem, "yellow")
+        return status
+
+    def _warn(self, message: str, colour: str) -> None:
+        self._warnings.append(Line(console_text(f"evalgate: {message}"), colour))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # below pytest's own summary, where the eye lands
+    def pytest_terminal_summary(self) -> Generator[None]:
+        yield
+        console = Console(self._config)
+        if self._plan_lines:
+            console.write(self._plan_lines, title="evalgate plan")
+        if self._report:
+            console.show_report(self._report)
+        console.write(self._warnings)

@@ -1,0 +1,107 @@
+"""Tell pytest, and through it the terminal, JUnit and other plugins, what became of each case.
+
+These reports are made from the verdict, and never go through pytest's test protocol. That takes a fraction of the
+time, and leaves a re-running or timeout plugin nothing to act on.
+"""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import pytest
+
+from pytest_evalgate.gate.status import BLOCKING, TOLERATED
+from pytest_evalgate.pytest_plugin.collection import CaseItem
+from pytest_evalgate.pytest_plugin.listeners import CapturedOutput
+from pytest_evalgate.report.cases import CaseResult, repeated_errors
+from pytest_evalgate.report.escape import console_text
+from pytest_evalgate.report.model import Report
+from pytest_evalgate.report.terminal import failure_text
+from pytest_evalgate.suite.files import relative_name
+
+Location = tuple[str, int, str]  # file, line from 0, name
+
+# The category in pytest's last line, the progress letter and the word for -v.
+_STATUS_WORDS = {"tolerated": ("tolerated", "t", "TOLERATED"), "error": ("error", "E", "ERROR")}
+
+
+def report_to_pytest(
+    session: pytest.Session, report: Report, items: Mapping[str, CaseItem], output: CapturedOutput, project_root: Path
+) -> None:
+    cases = [case for case in report.cases if case.status != "not run"]
+    needs_gate_test = report.evidence.plan.mode.uses_baseline or bool(report.verdict.reasons)
+    session.testscollected += len(cases) + int(needs_gate_test)
+
+    repeated = repeated_errors(cases)
+    file_names: dict[str, str] = {}  # asking an item is slow
+    for case in cases:
+        if session.shouldfail or session.shouldstop:
+            break
+        item = items[case.name]
+        if case.info.file not in file_names:
+            file_names[case.info.file] = item.location[0]
+        sections = output.sections(case.name)
+        if case.name in repeated:
+            sections = [(title, text) for title, text in sections if "traceback" not in title]
+        _report_case(case, item, file_names[case.info.file], sections)
+
+    if needs_gate_test and not session.shouldfail:
+        _report_gate(session.config, report, project_root)
+
+
+def _report_case(case: CaseResult, item: CaseItem, file_name: str, sections: list[tuple[str, str]]) -> None:
+    details = _outcome(case, item)
+    details["sections"] = [(title, console_text(text)) for title, text in sections]
+    details["duration"] = sum(attempt.seconds for attempt in case.attempts)
+    keywords: dict[str, Literal[1]] = {mark.name: 1 for mark in item.own_markers}
+    _log(item.config, item.nodeid, (file_name, case.info.line - 1, case.name), keywords, details)
+
+
+def _outcome(case: CaseResult, item: CaseItem) -> dict[str, Any]:
+    """The fields of the case's `TestReport`. `evalgate` is our own, for `status_words`."""
+    if case.status in BLOCKING:
+        return {"outcome": "failed", "longrepr": failure_text(case), "evalgate": case.status}
+    if case.status in TOLERATED:  # a skip in JUnit, since a failure there would contradict a passing build
+        first_problem = case.worst.problems[0].splitlines()[0]
+        reason = console_text(f"tolerated: {first_problem}")
+        longrepr = (str(item.path), case.info.line, reason)
+        return {"outcome": "skipped", "longrepr": longrepr, "wasxfail": reason, "evalgate": "tolerated"}
+    return {"outcome": "passed", "longrepr": None}
+
+
+def _report_gate(config: pytest.Config, report: Report, project_root: Path) -> None:
+    """One more test that stands for the verdict, or a blocked run could end under a green "4 passed"."""
+    details: dict[str, Any] = {"outcome": "passed", "longrepr": None}
+    if report.verdict.reasons:
+        lines = [report.headline, *(f"- {reason.message}" for reason in report.verdict.reasons)]
+        details = {"outcome": "failed", "longrepr": console_text("\n".join(lines))}
+    file_name = relative_name(project_root / "pyproject.toml", config.rootpath)
+    _log(config, f"{file_name}::evalgate", (file_name, 0, "evalgate"), {}, details)
+
+
+def _log(
+    config: pytest.Config, nodeid: str, location: Location, keywords: dict[str, Literal[1]], details: dict[str, Any]
+) -> None:
+    now = time.time()
+    common: dict[str, Any] = {"nodeid": nodeid, "location": location, "keywords": keywords, "start": now, "stop": now}
+    setup = pytest.TestReport(when="setup", outcome="passed", longrepr=None, **common)
+    call = pytest.TestReport(when="call", **details, **common)
+    teardown = pytest.TestReport(when="teardown", outcome="passed", longrepr=None, sections=call.sections, **common)
+
+    config.hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
+    for report in (setup, call, teardown):
+        config.hook.pytest_runtest_logreport(report=report)
+    config.hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
+
+
+def status_words(report: pytest.TestReport | pytest.CollectReport) -> tuple[str, str, str] | None:
+    return _STATUS_WORDS.get(getattr(report, "evalgate", ""))
+
+
+def add_tolerated_to_last_failed(config: pytest.Config, report: Report, items: Mapping[str, CaseItem]) -> None:
+    """So that `--lf` runs them again, though pytest saw them as skips."""
+    cache = getattr(config, "cache", None)
+    tolerated = {items[case.name].nodeid: True for case in report.cases if case.status in TOLERATED}
+    if cache and tolerated:
+        cache.set("cache/lastfailed", cache.get("cache/lastfailed", {}) | tolerated)

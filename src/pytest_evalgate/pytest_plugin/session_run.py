@@ -1,0 +1,64 @@
+"""One run within a pytest session: plan it, evaluate it, and decide."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from pytest_evalgate.errors import UsageError
+from pytest_evalgate.evaluate import Interrupted, evaluate
+from pytest_evalgate.gate.evidence import Evidence, RunSummary, combine
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.rules.preflight import needs_attempts
+from pytest_evalgate.gate.verdict import decide
+from pytest_evalgate.listener import Listeners
+from pytest_evalgate.project import Project
+from pytest_evalgate.pytest_plugin.console import Console
+from pytest_evalgate.pytest_plugin.listeners import CapturedOutput, MaxFail
+from pytest_evalgate.recording import PriceLoader, Recorder
+from pytest_evalgate.report.model import Report
+from pytest_evalgate.runner.targets import Target
+
+
+class SessionRun:
+    """Opens the run's files at once, so that a run that dies in the ordinary tests leaves unfinished evidence."""
+
+    def __init__(self, config: pytest.Config, project: Project, plan: RunPlan, merge_folder: Path | None) -> None:
+        self.project = project
+        self.output = CapturedOutput()
+        self._config = config
+        try:
+            self._recorder = Recorder(project, plan.fresh)
+            plan = self._recorder.with_earlier_failures(plan)
+            if merge_folder:
+                self._evidence = self._recorder.start_from_shards(plan, merge_folder)
+            else:
+                self._recorder.start(plan)
+                self._evidence = Evidence(plan, summary=RunSummary())
+        except OSError as error:
+            raise UsageError(
+                f"{error.filename} can't be written ({error.strerror}). A run needs that folder."
+            ) from None
+        self.plan = self._evidence.plan
+
+    def evaluate(self, target: Target, console: Console) -> None:
+        if not needs_attempts(self.plan):
+            return
+        with console.showing_progress() as progress:
+            max_fail = MaxFail(self.plan, self._config.getoption("maxfail"))
+            listener = Listeners(self._recorder, progress, self.output, max_fail, PriceLoader())
+            try:
+                self._evidence = evaluate(self.project, self.plan, target, listener)
+            except Interrupted as interrupted:
+                self._evidence = interrupted.evidence
+                raise KeyboardInterrupt from None
+
+    def conclude(self, tests_failed: int, stopped: tuple[str, ...] = ()) -> Report:
+        """Add what only pytest knows to the evidence, decide, and close the run's files."""
+        from_pytest = RunSummary(tests_failed=tests_failed, stopped=stopped)
+        evidence = replace(self._evidence, summary=combine([self._evidence.summary_so_far, from_pytest]))
+        evidence = self._recorder.with_notes(evidence)
+        try:
+            return self._recorder.finish(evidence, decide(evidence))
+        finally:
+            self._recorder.close()

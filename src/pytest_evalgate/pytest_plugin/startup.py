@@ -1,0 +1,39 @@
+"""Load the project, and register the plugins for this process's role."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from pytest_evalgate.locate import ProjectLocation
+from pytest_evalgate.project import load_project
+from pytest_evalgate.pytest_plugin.collection import CaseCollector
+from pytest_evalgate.pytest_plugin.last_run import delete_last_run, only_lists
+from pytest_evalgate.pytest_plugin.options import read_options, setting_overrides
+from pytest_evalgate.pytest_plugin.paths import arguments_to_collect, has_path_arguments
+
+
+def start(
+    config: pytest.Config, location: ProjectLocation, by_path: bool, cases_required: bool, until_pytest_ends: ExitStack
+) -> None:
+    """`by_path`: the arguments name case files. `cases_required`: selecting no case is an error."""
+    is_xdist_worker = hasattr(config, "workerinput")
+    if not is_xdist_worker:  # first of all, so that no usage error below leaves an old verdict behind
+        delete_last_run(location.root, config.option)
+    options = read_options(config, by_path)
+    project = load_project(location, setting_overrides(config, location))
+    until_pytest_ends.enter_context(project.importable())  # also for conftest files and tests
+
+    collector = CaseCollector(config, project, options)
+    config.pluginmanager.register(collector, "evalgate-collector")
+    if not by_path and (cases_required or not has_path_arguments(config)):
+        config.args += arguments_to_collect(config, project.suite.files, config.args)
+
+    if is_xdist_worker:
+        from pytest_evalgate.pytest_plugin.xdist.worker import XdistWorker
+
+        config.pluginmanager.register(XdistWorker(config, collector), "evalgate-worker")
+    elif not only_lists(config.option):
+        from pytest_evalgate.pytest_plugin.controller import Controller
+
+        controller = Controller(config, collector, options, cases_required, until_pytest_ends)
+        config.pluginmanager.register(controller, "evalgate-controller")

@@ -1,0 +1,134 @@
+"""What a run leaves on disk: its evidence as it arrives, then its history, its reports and any new baseline."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_evalgate.gate import shards
+from pytest_evalgate.gate.evidence import Evidence, RunSummary, combine
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.rules.preflight import preflight_reasons
+from pytest_evalgate.gate.rules.results import blocks_for_certain
+from pytest_evalgate.gate.verdict import Verdict
+from pytest_evalgate.listener import Listener
+from pytest_evalgate.llm.prices import price
+from pytest_evalgate.opinion import Opinion
+from pytest_evalgate.project import Project
+from pytest_evalgate.report import github
+from pytest_evalgate.report.files import write_reports
+from pytest_evalgate.report.model import Report, build_report
+from pytest_evalgate.runner.attempt import AttemptResult
+from pytest_evalgate.store.baseline_file import format_baseline
+from pytest_evalgate.store.database import Database
+from pytest_evalgate.store.evidence_file import EvidenceWriter, StoredRun, read_evidence
+from pytest_evalgate.store.folder import write_atomically
+from pytest_evalgate.store.history import History
+
+
+class Recorder(Listener):
+    """Holds the files in `.evalgate/` open for one run. Call `start`, then `finish`, then `close`."""
+
+    def __init__(self, project: Project, fresh: bool) -> None:
+        self._output = project.output
+        self._output.create()
+        self._open_files = ExitStack()
+        self._database = None
+        self._history = None
+        if not fresh:
+            self._database = self._open_files.enter_context(Database(self._output.database))
+            self._history = History(self._database)
+        self._opinions: list[Opinion] = []
+        self._failure_is_remembered = False
+
+    def with_earlier_failures(self, plan: RunPlan) -> RunPlan:
+        if self._history is None or not plan.mode.judges_commit:
+            return plan
+        return replace(plan, earlier=self._history.failed_verdicts(plan.state))
+
+    def start(self, plan: RunPlan) -> None:
+        self._plan = plan
+        self._writer = self._open_files.enter_context(EvidenceWriter(self._output.evidence, plan))
+
+    def start_from_shards(self, plan: RunPlan, folder: Path) -> Evidence:
+        """Instead of `start` and a run: the evidence of the shards under this folder, as one run's."""
+        evidence, opinions = _merge_shards(plan, folder)
+        self.start(evidence.plan)
+        self._writer.write(evidence.attempts)
+        self.opinions_given(opinions)
+        return evidence
+
+    def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
+        attempts = [result.attempt for result in results]
+        self._writer.write(attempts)
+        if self._history is None or self._failure_is_remembered:
+            return
+        # At once, so that cancelling the run doesn't make the failure go away.
+        if any(blocks_for_certain(self._plan, attempt) for attempt in attempts):
+            self._history.remember_failure(self._plan, "regressed")
+            self._failure_is_remembered = True
+
+    def opinions_given(self, opinions: Sequence[Opinion]) -> None:
+        self._opinions += opinions
+        self._writer.write(opinions)
+
+    def with_notes(self, evidence: Evidence) -> Evidence:
+        """The evidence, with whatever went wrong with the database."""
+        if self._database is None or not self._database.notes:
+            return evidence
+        notes = RunSummary(notes=tuple(self._database.notes))
+        return replace(evidence, summary=combine([evidence.summary_so_far, notes]))
+
+    def finish(self, evidence: Evidence, verdict: Verdict) -> Report:
+        """Mark the evidence as whole, and add the run to the history."""
+        self._writer.write([evidence.summary_so_far])
+        if self._history and evidence.attempts:
+            self._history.record(evidence, verdict)
+        return build_report(evidence, verdict, self._opinions, self._history)
+
+    def close(self) -> None:
+        self._open_files.close()
+
+
+def _merge_shards(plan: RunPlan, folder: Path) -> StoredRun:
+    if preflight_reasons(plan):  # no shard will have run
+        return StoredRun(Evidence(plan, summary=RunSummary()), [])
+    evidence_by_file = {}
+    opinions = []
+    for path in sorted(folder.rglob("*evidence*.jsonl")):
+        if path.is_file():
+            shard = read_evidence(path)
+            evidence_by_file[str(path)] = shard.evidence
+            opinions += [opinion for opinion in shard.opinions if opinion.case in plan.cases]
+    return StoredRun(shards.merge(plan, evidence_by_file), opinions)
+
+
+def publish(project: Project, report: Report) -> None:
+    """Write the reports, and the baseline if the run made a new one."""
+    if report.verdict.new_baseline:
+        write_atomically(project.baseline_path, format_baseline(report.verdict.new_baseline))
+    write_reports(report, project.output)
+    github.write_step_files(report)
+
+
+class PriceLoader(Listener):
+    """Loading the price list takes half a second of CPU, which is free while a batch's last calls are in flight."""
+
+    def __init__(self) -> None:
+        self._until_halfway = 0
+        self._started = False
+
+    def batch_started(self, attempts: int) -> None:
+        self._until_halfway = attempts // 2
+
+    def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
+        self._until_halfway -= len(results)
+        if self._started or self._until_halfway >= 0:
+            return
+        for result in results:
+            for call in result.attempt.calls:
+                if not call.replayed:
+                    self._started = True
+                    threading.Thread(target=price, args=(call.model, call.tokens), daemon=True).start()
+                    return

@@ -1,0 +1,64 @@
+"""The table of scores: a row for each category, and the overall row last."""
+
+from fractions import Fraction
+from typing import NamedTuple
+
+from pytest_evalgate.gate.evidence import Evidence
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.scores import GroupScore
+from pytest_evalgate.gate.verdict import Verdict
+
+
+class ScoreRow(NamedTuple):
+    """The cells of one row. The field names are the column headers."""
+
+    category: str
+    baseline: str
+    now: str
+    rule: str
+    verdict: str
+
+
+def score_rows(evidence: Evidence, verdict: Verdict) -> list[ScoreRow]:
+    plan = evidence.plan
+    # After an edit, an update measures a few cases, whose scores are not their categories'.
+    if not evidence.attempts or (plan.mode.writes_baseline and not plan.is_whole_suite):
+        return []
+    rows = []
+    for group in (*verdict.categories, verdict.overall):
+        baseline = None if plan.mode.is_share else group.baseline  # a share can't be compared with the whole
+        status = verdict.group_statuses[group.category]
+        rows.append(ScoreRow(group.label, _points(baseline), _points(group.score), _rule(plan, group), status))
+    return rows
+
+
+def problems_first(rows: list[ScoreRow]) -> list[ScoreRow]:
+    """For a table that may be cut."""
+    return sorted(rows, key=lambda row: row.verdict == "ok")
+
+
+def score_change(evidence: Evidence, verdict: Verdict) -> str:
+    """A sentence on the overall change and its margin. Empty if the scores can't be compared."""
+    overall = verdict.overall
+    if overall.score is None or overall.baseline is None or not evidence.scores_whole_suite:
+        return ""
+    return f"Overall change: {float(overall.score - overall.baseline):+.2f} points (+/-{overall.margin:.2f} at 95%)."
+
+
+def _rule(plan: RunPlan, group: GroupScore) -> str:
+    if not plan.mode.uses_baseline:
+        return "100%"
+    if group.category in plan.policy.critical:
+        if all(plan.must_pass(name) for name in group.cases):
+            return "100%"
+        return "100% but quarantine"
+    rule = f"drop <= {float(group.max_drop):.3g}"
+    if group.min_score:
+        rule += f", min {float(group.min_score):g}"
+    return rule
+
+
+def _points(score: Fraction | None) -> str:
+    if score is None:
+        return "-"
+    return f"{float(score):.1f}"

@@ -1,0 +1,77 @@
+"""The titled lists that the terminal, the summary and the HTML report all show."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pytest_evalgate.gate.changes import reasons_since_base
+from pytest_evalgate.gate.evidence import Evidence
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.verdict import Verdict
+from pytest_evalgate.opinion import Opinion
+from pytest_evalgate.report.notes import run_notes
+from pytest_evalgate.wording import count, unique
+
+
+class Section(NamedTuple):
+    """A list under a title. One with no items is not shown."""
+
+    title: str
+    items: Sequence[str]
+    is_warning: bool = False
+
+
+class Sections(NamedTuple):
+    """In the order that they are shown."""
+
+    changes: Section
+    quarantine: Section
+    advice: Section
+    notes: Section
+
+    def shown(self) -> list[Section]:
+        return [section for section in self if section.items]
+
+
+def build_sections(evidence: Evidence, verdict: Verdict, opinions: Sequence[Opinion]) -> Sections:
+    return Sections(
+        changes=_changes(evidence.plan, verdict),
+        quarantine=_quarantine(evidence.plan),
+        advice=_advice(opinions),
+        notes=Section("Notes", run_notes(evidence, verdict), is_warning=True),
+    )
+
+
+def _changes(plan: RunPlan, verdict: Verdict) -> Section:
+    if plan.base:
+        title = f"Changes to the baseline and limits since {plan.base.ref}"
+    elif verdict.new_baseline:
+        title = "Recorded"
+    else:
+        title = "Not recorded, as the score is lower but within the limits"
+    reasons = reasons_since_base(plan)
+    if plan.accept and verdict.new_baseline:
+        reasons = [plan.accept]
+    items = [change.describe() for change in verdict.changes]
+    items += [f"reason given: {reason}" for reason in reasons]
+    return Section(title, items)
+
+
+def _quarantine(plan: RunPlan) -> Section:
+    days_left = {name: (case.quarantine - plan.date).days for name, case in plan.cases.items() if case.quarantine}
+    items = []
+    for name, days in sorted(days_left.items(), key=lambda item: item[1]):
+        state = f"{count(days, 'day')} left" if days >= 0 else "expired, so it counts in full again"
+        items.append(f"{name}: {plan.cases[name].quarantine_reason} ({state})")
+    return Section("In quarantine", items, is_warning=True)
+
+
+def _advice(opinions: Sequence[Opinion]) -> Section:
+    objections = [opinion for opinion in opinions if opinion.passed is False]
+    skipped = [opinion for opinion in opinions if opinion.passed is None]
+    agreed = len(opinions) - len(objections) - len(skipped)
+    title = f"The judge's advice, never the gate: {agreed} yes, {len(objections)} no, {len(skipped)} skipped"
+    items = [f"{opinion.case}: {opinion.rubric} No: {opinion.reason}" for opinion in objections]
+    items += unique(f"skipped: {opinion.reason}" for opinion in skipped)
+    if agreed and not items:
+        items = ["no objection"]
+    return Section(title, items)

@@ -1,0 +1,45 @@
+"""What a run's model calls cost."""
+
+from statistics import median
+from typing import NamedTuple
+
+from pytest_evalgate.gate.evidence import Evidence, total_tokens
+from pytest_evalgate.llm.prices import Cost, total_cost
+from pytest_evalgate.wording import count
+
+
+class Usage(NamedTuple):
+    """The app's calls and the judge's. Tokens, cost and latency are of the live ones."""
+
+    live_calls: int
+    replayed_calls: int
+    tokens: int
+    cost: Cost
+    median_latency: float | None  # seconds
+
+
+def measure_usage(evidence: Evidence) -> Usage:
+    calls = list(evidence.app_calls)
+    for judge_calls in evidence.summary_so_far.judge_calls.values():
+        calls += judge_calls
+    live = [call for call in calls if not call.replayed]
+    return Usage(
+        live_calls=len(live),
+        replayed_calls=len(calls) - len(live),
+        tokens=total_tokens(live),
+        cost=total_cost((call.model, call.tokens) for call in live),
+        median_latency=median(call.seconds for call in live) if live else None,
+    )
+
+
+def describe_usage(evidence: Evidence, usage: Usage) -> str:
+    attempts = count(len(evidence.attempts), "attempt")
+    if not usage.live_calls and not usage.replayed_calls:
+        if not evidence.attempts or evidence.cases_with_errors:
+            return f"{attempts}."
+        return f"{attempts}. No model call was intercepted, so budget and replay did not apply."
+    calls = f"{count(usage.live_calls, 'live call')}, {usage.replayed_calls:,} replayed"
+    tokens = count(usage.tokens, "token")
+    if not usage.live_calls:
+        return f"{attempts}, {calls}, {tokens}."
+    return f"{attempts}, {calls}, {tokens} ({usage.cost}), median latency {usage.median_latency:.2f} s."

@@ -1,0 +1,70 @@
+"""`verdict.json`."""
+
+from fractions import Fraction
+from typing import Any
+
+from pytest_evalgate.gate.rules.reason import Reason
+from pytest_evalgate.gate.scores import GroupScore
+from pytest_evalgate.report.cases import CaseResult
+from pytest_evalgate.report.model import Report
+
+FORMAT = 1
+
+
+def verdict_json(report: Report) -> dict[str, Any]:
+    plan = report.evidence.plan
+    verdict = report.verdict
+    return {
+        "format": FORMAT,
+        "verdict": verdict.name,
+        "merge": verdict.merge,
+        "run": plan.kind,
+        "exit_status": verdict.exit_status,
+        "date": str(plan.date),
+        "commit": plan.commit,
+        "target": plan.target,
+        "reasons": [_reason(reason) for reason in verdict.reasons],
+        "overall": _scores(verdict.overall),
+        "categories": {group.category: _scores(group) for group in verdict.categories},
+        "cases": {case.name: _case(case) for case in report.cases},
+        "usage": _usage(report),
+        "quarantine": list(report.sections.quarantine.items),
+        "yardstick": list(report.sections.changes.items),
+        "advice": {opinion.case: {"passed": opinion.passed, "reason": opinion.reason} for opinion in report.opinions},
+        "notes": list(report.sections.notes.items),
+    }
+
+
+def _reason(reason: Reason) -> dict[str, Any]:
+    return {"rule": reason.rule, "message": reason.message, "next": f"{reason.fix} {reason.command}".strip()}
+
+
+def _scores(group: GroupScore) -> dict[str, Any]:
+    return {
+        "cases": len(group.cases),
+        "score": _number(group.score),
+        "baseline": _number(group.baseline),
+        "margin": group.margin,
+    }
+
+
+def _number(points: Fraction | None) -> float | None:
+    return None if points is None else float(points)
+
+
+def _case(case: CaseResult) -> dict[str, Any]:
+    tally = case.tally
+    return {"attempts": tally.attempts, "passes": tally.passes, "errors": tally.errors, "status": case.status}
+
+
+def _usage(report: Report) -> dict[str, Any]:
+    usage = report.usage
+    return {
+        "live_calls": usage.live_calls,
+        "replayed_calls": usage.replayed_calls,
+        "tokens": usage.tokens,
+        "dollars": None if usage.cost.unpriced else usage.cost.dollars,
+        "unpriced": list(usage.cost.unpriced),
+        "median_latency": usage.median_latency,
+        "models": sorted({call.model for call in report.evidence.app_calls}),
+    }

@@ -1,0 +1,111 @@
+"""What the attempts of one run share, set up and taken down together."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from pytest_evalgate import process
+from pytest_evalgate.gate.evidence import RunSummary, combine
+from pytest_evalgate.gate.verdict import EXIT_TRY_AGAIN
+from pytest_evalgate.llm.attempt_state import AttemptState, RunningAttempts
+from pytest_evalgate.llm.concurrency import AdaptiveConcurrency
+from pytest_evalgate.llm.interceptor import CallInterceptor
+from pytest_evalgate.llm.limiter import CallLimiter, Limiter
+from pytest_evalgate.llm.replay import Replay
+from pytest_evalgate.llm.timer import Clock
+from pytest_evalgate.llm.transports.registry import intercepting
+from pytest_evalgate.project import Project
+from pytest_evalgate.stopping import StopSignal
+from pytest_evalgate.store.cache import ResponseCache
+from pytest_evalgate.store.database import Database
+
+
+class RunOptions(NamedTuple):
+    """The part of a run's plan that matters to every process that makes attempts."""
+
+    budget: int | None = None
+    replays: bool = False
+    cache_epoch: str = ""
+
+
+class RunContext:
+    """The project, the stop signal, and the machinery for the app's model calls."""
+
+    def __init__(
+        self,
+        project: Project,
+        options: RunOptions,
+        database: Database | None = None,
+        limiter: Limiter | None = None,
+        clock: Clock = time.monotonic,
+    ) -> None:
+        settings = project.settings
+        ceiling = None if settings.concurrency == "auto" else settings.concurrency
+        cache = ResponseCache(database, settings.replay_days) if database else None
+        self.project = project
+        self.options = options
+        self.clock = clock
+        self.stop = StopSignal()
+        self.running = RunningAttempts()
+        self.concurrency = AdaptiveConcurrency(ceiling, settings.timeout)
+        self.limiter = limiter or CallLimiter(self.concurrency, options.budget)
+        self._database = database
+        self._replay = Replay(cache, settings.replay_hosts)
+        self._worker_summaries: list[RunSummary] = []
+        self.interceptor = CallInterceptor(
+            self.stop, self.running, self.concurrency, self.limiter, self._replay, settings.timeout, clock
+        )
+
+    def abandon(self, attempt: AttemptState) -> None:
+        """Stop waiting for an attempt. Its threads can't be killed, so they may go on."""
+        attempt.abandon()
+        self.running.discard(attempt)
+        self.limiter.release_all(attempt)
+        process.watch_for_stuck_threads(attempt.has_live_threads)
+
+    def add_worker_summary(self, summary: RunSummary) -> None:
+        self._worker_summaries.append(summary)
+
+    def summary(self) -> RunSummary:
+        """What is known about the run besides its attempts."""
+        reason = self.stop.reason
+        own = RunSummary(
+            stopped=self._why_stopped(),
+            budget_spent=reason is not None and reason.over_budget,
+            other_calls=self.interceptor.unowned.calls,
+            notes=tuple(self._notes()),
+        )
+        return combine([own, *self._worker_summaries])
+
+    def _why_stopped(self) -> tuple[str, ...]:
+        reason = self.stop.reason
+        if reason and reason.over_budget:
+            return ()
+        if reason:
+            return (reason.message,)
+        faults = self.interceptor.unowned.faults
+        if faults:
+            return (f"{faults[0].message}, on a thread or task of the app's own",)
+        return ()
+
+    def _notes(self) -> Iterator[str]:
+        for host in self._replay.skipped_hosts:
+            yield f"Calls to {host} were metered but not replayed. If it holds no prompt, add it to replay_hosts."
+        if self._database:
+            yield from self._database.notes
+
+
+@contextmanager
+def open_run(project: Project, options: RunOptions, limiter: Limiter | None = None) -> Iterator[RunContext]:
+    """While this is open, the app can be imported and its model calls are intercepted."""
+    with ExitStack() as stack:
+        database = None
+        if options.replays and project.settings.replay_days:
+            project.output.create()
+            database = stack.enter_context(Database(project.output.database, check_integrity=False))
+        context = RunContext(project, options, database, limiter)
+        stack.enter_context(project.importable())
+        stack.enter_context(intercepting(context.interceptor))
+        stack.enter_context(process.hard_exit_never_zero(status_instead=EXIT_TRY_AGAIN))
+        yield context

@@ -1,0 +1,204 @@
+"""Do jobs concurrently or one at a time, each within the timeout."""
+
+import threading
+from collections import deque
+from collections.abc import Generator, Iterable
+from queue import Empty, SimpleQueue
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from pytest_evalgate import process
+from pytest_evalgate.gate.sampling import Job
+from pytest_evalgate.llm.attempt_state import AttemptState, working_for
+from pytest_evalgate.llm.concurrency import AdaptiveConcurrency
+from pytest_evalgate.runner.context import RunContext
+
+TICK = 0.05  # seconds between two looks at the timeouts
+
+Result = TypeVar("Result")
+Result_co = TypeVar("Result_co", covariant=True)
+
+
+class TimeoutInterrupt(BaseException):
+    """Raised inside a target on the main thread. No `except Exception` swallows it."""
+
+
+class JobRunner(Protocol[Result_co]):
+    """Knows how to do one job: make an attempt, or ask the judge."""
+
+    def new_state(self, job: Job) -> AttemptState: ...
+
+    def run(self, job: Job, state: AttemptState) -> Result_co: ...
+
+    def timed_out(self, job: Job, state: AttemptState) -> Result_co: ...
+
+
+class Executor(Protocol[Result]):
+    """Decides where and when jobs run."""
+
+    def run(self, jobs: Iterable[Job]) -> Generator[list[Result]]:
+        """Yield results as they come; a list may be empty. No job starts after the stop signal, or after `close()`."""
+
+
+def _run_job(runner: JobRunner[Result], job: Job, state: AttemptState, context: RunContext) -> Result:
+    context.running.add(state)
+    try:
+        with working_for(state):
+            return runner.run(job, state)
+    finally:
+        context.running.discard(state)
+        state.finish()
+
+
+class MainThreadExecutor(Generic[Result]):
+    """One job at a time, on the caller's thread. An alarm enforces the timeout, where the platform has one."""
+
+    def __init__(self, runner: JobRunner[Result], context: RunContext) -> None:
+        self._runner = runner
+        self._context = context
+        self._timeout = context.project.settings.timeout
+
+    def run(self, jobs: Iterable[Job]) -> Generator[list[Result]]:
+        for job in jobs:
+            if self._context.stop.reason:
+                return
+            yield [self._run_within_timeout(job)]
+
+    def _run_within_timeout(self, job: Job) -> Result:
+        state = self._runner.new_state(job)
+        threads_before = set(threading.enumerate())
+
+        def interrupt_if_late() -> None:
+            if state in self._context.running.now() and state.timer.is_past(self._timeout):
+                raise TimeoutInterrupt
+
+        try:
+            with process.repeating_alarm(interrupt_if_late, after=self._timeout, every=TICK):
+                result = _run_job(self._runner, job, state, self._context)
+            if not state.timer.is_past(self._timeout):
+                return result
+        except TimeoutInterrupt:
+            pass
+        except KeyboardInterrupt:
+            self._abandon(state, threads_before)
+            raise
+        self._abandon(state, threads_before)
+        return self._runner.timed_out(job, state)
+
+    def _abandon(self, state: AttemptState, threads_before: set[threading.Thread]) -> None:
+        for thread in set(threading.enumerate()) - threads_before:  # the target may have been waiting for it
+            if not thread.daemon:
+                state.add_thread(thread)
+        self._context.abandon(state)
+
+
+class ThreadExecutor(Generic[Result]):
+    """As many jobs at once as the concurrency limit allows."""
+
+    def __init__(
+        self, runner: JobRunner[Result], context: RunContext, concurrency: AdaptiveConcurrency | None = None
+    ) -> None:
+        self._runner = runner
+        self._context = context
+        self._concurrency = concurrency or context.concurrency
+
+    def run(self, jobs: Iterable[Job]) -> Generator[list[Result]]:
+        pool = _Pool(self._runner, self._context, self._concurrency, jobs)
+        try:
+            while pool.has_work():
+                pool.start_threads()
+                yield pool.collect_results() + pool.time_out_late_jobs()
+        finally:
+            pool.abandon_everything()
+
+
+class _RunningJob(NamedTuple):
+    """A job, and the thread that is doing it."""
+
+    job: Job
+    thread: threading.Thread
+
+
+class _Pool(Generic[Result]):
+    """The threads of one batch. They are daemons, since the standard pool waits at exit for a thread that hangs."""
+
+    def __init__(
+        self, runner: JobRunner[Result], context: RunContext, concurrency: AdaptiveConcurrency, jobs: Iterable[Job]
+    ) -> None:
+        self._runner = runner
+        self._context = context
+        self._concurrency = concurrency
+        self._todo = deque(jobs)
+        self._threads: set[threading.Thread] = set()
+        # Whoever takes a job out of this reports it: its thread, or the timeout.
+        self._running: dict[AttemptState, _RunningJob] = {}
+        # A result, a bug of ours, or None for a thread that has ended.
+        self._done: SimpleQueue[Result | BaseException | None] = SimpleQueue()
+
+    def has_work(self) -> bool:
+        return bool(self._threads) or not self._done.empty() or self._may_start_a_job()
+
+    def _may_start_a_job(self) -> bool:
+        return bool(self._todo) and not self._context.stop.reason
+
+    def start_threads(self) -> None:
+        while self._may_start_a_job() and len(self._threads) < self._concurrency.limit:
+            thread = threading.Thread(target=self._work, name="evalgate-attempt", daemon=True)
+            self._threads.add(thread)
+            thread.start()
+
+    def _work(self) -> None:
+        thread = threading.current_thread()
+        try:
+            while len(self._threads) <= self._concurrency.limit:
+                job = self._next_job()
+                if job is None:
+                    break
+                state = self._runner.new_state(job)
+                self._running[state] = _RunningJob(job, thread)
+                result = _run_job(self._runner, job, state, self._context)
+                if self._running.pop(state, None) is None:
+                    break
+                self._done.put(result)
+        except BaseException as error:
+            self._done.put(error)
+        self._threads.discard(thread)
+        self._done.put(None)
+
+    def _next_job(self) -> Job | None:
+        if self._context.stop.reason:
+            return None
+        try:
+            return self._todo.popleft()
+        except IndexError:
+            return None
+
+    def collect_results(self) -> list[Result]:
+        """Wait one tick at most for the first, then take all that are ready."""
+        results: list[Result] = []
+        try:
+            item = self._done.get(timeout=TICK)
+            while True:
+                if isinstance(item, BaseException):
+                    raise item
+                if item is not None:
+                    results.append(item)
+                item = self._done.get_nowait()
+        except Empty:
+            return results
+
+    def time_out_late_jobs(self) -> list[Result]:
+        results = []
+        for state in self._running.copy():
+            if not state.timer.is_past(self._context.project.settings.timeout):
+                continue
+            late = self._running.pop(state, None)
+            if late:
+                self._threads.discard(late.thread)
+                self._context.abandon(state)
+                results.append(self._runner.timed_out(late.job, state))
+        return results
+
+    def abandon_everything(self) -> None:
+        self._todo.clear()
+        for state in self._running.copy():
+            self._context.abandon(state)

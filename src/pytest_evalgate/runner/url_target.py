@@ -1,0 +1,103 @@
+"""A running service as the target."""
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from string import Template
+from typing import Any
+
+import httpx2
+
+from pytest_evalgate.errors import UsageError
+from pytest_evalgate.llm.attempt_state import AttemptState, current_attempt
+from pytest_evalgate.llm.faults import MAX_TRIES, retry_wait
+from pytest_evalgate.llm.http import HttpResponse
+from pytest_evalgate.masking import excerpt, learn_secrets
+from pytest_evalgate.runner.attempt import Outage
+from pytest_evalgate.runner.to_reply import MAX_REPLY_LENGTH, UnusableReply
+from pytest_evalgate.suite.json_values import ABSENT, value_at
+from pytest_evalgate.suite.settings import UrlTarget
+
+# The service was not reached, or is busy. A 500 is the app failing, and a retry could hide that.
+TRANSIENT_STATUSES = (0, 429, 502, 503, 504)
+MAX_RESPONSE_BYTES = 2 * MAX_REPLY_LENGTH
+
+
+class Service:
+    """A function that posts a case's input to the service, and returns the reply."""
+
+    def __init__(self, setting: UrlTarget) -> None:
+        self._setting = setting
+        # The attempt's own timeout applies, and the concurrency limits the connections.
+        no_limit = httpx2.Limits(max_connections=None)
+        self._client = httpx2.Client(headers=_filled_in(setting.headers), timeout=None, limits=no_limit)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def __call__(self, given: Any) -> Any:
+        response = self._post_with_retries(given)
+        if response.error:
+            raise Outage(f"the service gave no answer ({type(response.error).__name__}: {response.error})")
+        if response.status in TRANSIENT_STATUSES:
+            raise Outage(f"the service answered HTTP {response.status}: {_shown(response)}")
+        if not 200 <= response.status < 300:
+            raise UnusableReply(f"the service answered HTTP {response.status}: {_shown(response)}")
+        return self._reply_in(response)
+
+    def _post_with_retries(self, given: Any) -> HttpResponse:
+        attempt = current_attempt() or AttemptState()
+        response = self._post(given)
+        for tries in range(1, MAX_TRIES):
+            if response.status not in TRANSIENT_STATUSES:
+                break
+            with attempt.timer.paused():
+                time.sleep(retry_wait(response, tries))
+            response = self._post(given)
+        return response
+
+    def _post(self, given: Any) -> HttpResponse:
+        field = self._setting.input_field
+        payload = {field: given} if field else given
+        body = bytearray()
+        try:
+            with self._client.stream("POST", self._setting.url, json=payload) as response:
+                for chunk in response.iter_bytes():
+                    body += chunk
+                    if len(body) > MAX_RESPONSE_BYTES:
+                        raise UnusableReply(f"the service's answer is over the limit of {MAX_RESPONSE_BYTES:,} bytes.")
+        except httpx2.RequestError as error:
+            return HttpResponse(0, error=error)
+        return HttpResponse(response.status_code, bytes(body), response.headers)
+
+    def _reply_in(self, response: HttpResponse) -> Any:
+        try:
+            body = json.loads(response.body)
+        except ValueError:
+            raise UnusableReply(f"the service's answer is not JSON: {_shown(response)}") from None
+        field = self._setting.reply_field
+        if not field:
+            return body
+        reply = value_at(body, field)
+        if reply is ABSENT:
+            raise UnusableReply(f"the service's answer has no '{field}' (see `reply_field`): {_shown(response)}")
+        return reply
+
+
+def _filled_in(headers: Mapping[str, str]) -> dict[str, str]:
+    """The headers with each ${VARIABLE} replaced by its value, which is a secret from then on."""
+    filled = {}
+    for name, written in headers.items():
+        template = Template(written)
+        for variable in template.get_identifiers():
+            if not os.environ.get(variable):
+                raise UsageError(f"the target's headers name the environment variable {variable}, which is not set.")
+            learn_secrets(os.environ[variable])
+        filled[name] = template.safe_substitute(os.environ).strip()
+        learn_secrets(filled[name])
+    return filled
+
+
+def _shown(response: HttpResponse) -> str:
+    return excerpt(response.body.decode(errors="replace"), 200)

@@ -1,0 +1,28 @@
+"""Small pieces of English for messages."""
+
+from collections.abc import Collection, Hashable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T", bound=Hashable)
+
+
+def count(number: int, noun: str) -> str:
+    """Such as "1 case" or "1,200 passes"."""
+    if number == 1:
+        return f"1 {noun}"
+    if noun.endswith("s"):
+        return f"{number:,} {noun}es"
+    return f"{number:,} {noun}s"
+
+
+def first_few(names: Collection[str], limit: int = 5) -> str:
+    """The first few names, and how many were left out."""
+    shown = ", ".join(list(names)[:limit])
+    if len(names) <= limit:
+        return shown
+    return f"{shown} and {len(names) - limit:,} more"
+
+
+def unique(items: Iterable[T]) -> list[T]:
+    """The items in their order, each said once."""
+    return list(dict.fromkeys(items))

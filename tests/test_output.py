@@ -1,0 +1,67 @@
+"""What a target prints, and the secrets that must be printed nowhere."""
+
+import sqlite3
+from contextlib import closing
+
+from support.files import KEY, rows
+from support.project import HTTP_BOT
+from support.provider import Says
+
+CHATTY_BOT = """
+import logging, sys, time
+
+def answer(text):
+    for _ in range(3):
+        print("out", text)
+        time.sleep(0.01)
+    print("err", text, file=sys.stderr)
+    logging.getLogger("app").warning("log %s", text)
+    return "no"
+"""
+LEAKY_BOT = """
+KEY = os.environ["ANTHROPIC_API_KEY"]
+
+def answer(text):
+    print(KEY)
+    client.post("/v1/messages", json={"model": "m", "input": text, "stream": text == "hours-0"})
+    return "x" * 5985 + KEY + "x" * 9999
+"""
+LATE_SECRET_BOT = """
+import os
+
+def answer(text):
+    os.environ["DB_PASSWORD"] = "long" * 4
+    raise OSError("long" * 4)
+"""
+
+
+def test_what_a_target_prints_lands_with_its_own_case(project):
+    project.write("bot.py", CHATTY_BOT)
+    project.cases(rows("case", 9))
+    sections = project.pytest("evals").out.split("short test summary")[0].split("__ case-")[1:]
+    assert len(sections) == 9
+    for number, section in enumerate(sections):
+        printed = [line.split(": ")[-1] for line in section.splitlines() if line.startswith(("out", "err", "WARNING"))]
+        assert printed == [f"{stream} case-{number}" for stream in ("out", "out", "out", "err", "log")]
+
+
+def test_a_secret_in_a_whole_or_streamed_answer_reaches_no_file_or_output(project, provider):
+    project.cases(rows("hours", 2))
+    project.record_quickly()
+    project.calls(provider, HTTP_BOT + LEAKY_BOT)
+    provider.respond = lambda question, request: Says(f"the key is {KEY}")
+    run = project.gate("--junitxml=junit.xml", "-v", GITHUB_ACTIONS="true", GITHUB_STEP_SUMMARY="step.md")
+    assert run.ending == ("regressed", 1)
+    assert "[masked]" in run.out
+    written = run.out.encode() + b"".join(path.read_bytes() for path in project.root.rglob("*") if path.is_file())
+    assert KEY[:12].encode() not in written
+    with closing(sqlite3.connect(project.root / ".evalgate/store.sqlite")) as connection:
+        assert connection.execute("SELECT count(*) FROM replies").fetchall() == [(0,)]
+
+
+def test_a_secret_that_the_app_loads_late_is_masked_and_one_error_is_shown_once(project):
+    project.write("bot.py", LATE_SECRET_BOT)
+    project.cases(rows("case", 5))
+    out = project.pytest("evals", DB_PASSWORD="").out
+    assert "longlong" not in out + project.read(".evalgate/evidence.jsonl")
+    assert out.count("Captured traceback") == out.count("  error  the target raised") == 1

@@ -1,0 +1,208 @@
+"""Runs that hang, exit or are killed, and what a run leaves of the process."""
+
+import signal
+import tempfile
+import threading
+import time
+
+import pytest
+from support.files import rows
+
+BOTH_WIDTHS = pytest.mark.parametrize("concurrency", ["auto", 1])
+
+# The flush is slower than the grace that a stuck thread gets.
+FLUSHING_BOT = """
+import asyncio, atexit, pathlib, threading, time
+from concurrent.futures import ThreadPoolExecutor
+from pytest_evalgate import process
+
+process.STUCK_THREAD_GRACE = 0.2
+
+def flush():
+    time.sleep(0.5)
+    pathlib.Path("flushed").write_text("yes")
+
+def flush_once_python_exits():
+    threading.main_thread().join()
+    flush()
+
+def wait_for_a_stuck_thread():
+    thread = threading.Thread(target=time.sleep, args=[900], daemon=False)
+    thread.start()
+    thread.join()
+"""
+
+
+def run_with_one_timeout(project, concurrency, program):
+    project.settings(timeout=0.5, concurrency=concurrency)
+    project.write("bot.py", FLUSHING_BOT + program)
+    project.cases(rows("case", 2))
+    run = project.pytest("evals")
+    assert (run.status_list, run.status) == (["error", "passed"], 1)
+
+
+@BOTH_WIDTHS
+@pytest.mark.parametrize(
+    "hang", ["time.sleep(900)", "ThreadPoolExecutor().submit(time.sleep, 900).result()", "wait_for_a_stuck_thread()"]
+)
+def test_a_stuck_thread_neither_holds_up_the_exit_nor_costs_the_app_its_atexit_flush(project, hang, concurrency):
+    program = f"""
+atexit.register(flush)
+
+def answer(text):
+    if text == "case-0":
+        {hang}
+    return "ok"
+"""
+    run_with_one_timeout(project, concurrency, program)
+    assert project.read("flushed") == "yes"
+
+
+@BOTH_WIDTHS
+def test_a_timeout_that_leaves_no_thread_stuck_lets_the_apps_own_threads_finish(project, concurrency):
+    program = """
+threading.Thread(target=flush_once_python_exits).start()
+
+async def answer(text):
+    if text == "case-0":
+        await asyncio.sleep(900)
+    return "ok"
+"""
+    run_with_one_timeout(project, concurrency, program)
+    assert project.read("flushed") == "yes"
+
+
+def test_blocking_code_in_an_async_target_times_out(project):
+    bot = """
+import time
+
+async def answer(text):
+    time.sleep(900)
+"""
+    project.settings(timeout=0.3)
+    project.write("bot.py", bot)
+    project.cases(rows("case", 2))
+    assert project.pytest("evals").status_list == ["error", "error"]
+
+
+def test_a_target_that_ends_the_process_is_no_pass(project):
+    bot = """
+import os
+
+def answer(text):
+    os._exit(0)
+"""
+    project.shop()
+    project.write("bot.py", bot)
+    assert project.gate().ending == (None, 75)
+    assert project.run("pytest-evalgate", "verdict").ending == ("incomplete", 75)
+
+
+@BOTH_WIDTHS
+def test_ctrl_c_ends_the_run_as_incomplete(project, concurrency):
+    bot = """
+import signal, time
+
+# A shell that starts a job in the background leaves SIGINT ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def answer(text):
+    open("began", "w").close()
+    time.sleep(900)
+"""
+    project.shop()
+    project.settings(concurrency=concurrency)
+    project.write("bot.py", bot)
+    with tempfile.TemporaryFile() as out:
+        child = project.start("pytest", "--evalgate", out=out)
+        while not (project.root / "began").exists() and child.poll() is None:
+            time.sleep(0.01)
+        child.send_signal(signal.SIGINT)
+        assert project.finish(child, out).ending == ("incomplete", 2)
+
+
+def test_what_the_app_left_open_is_still_finalised_at_exit(project):
+    bot = """
+class Log:
+    def __del__(self, open=open):
+        with open("closed", "w") as file:
+            file.write("yes")
+
+log = Log()
+log.cycle = log
+answer = lambda text: "ok"
+"""
+    project.write("bot.py", bot)
+    project.cases(rows("case", 2))
+    assert (project.pytest("evals").status_list, project.read("closed")) == (["passed", "passed"], "yes")
+
+
+def test_every_change_to_the_process_is_undone(project):
+    script = """
+import gc, logging, os, signal, sys
+from concurrent.futures import ThreadPoolExecutor
+import httpx2, pytest
+
+def state():
+    return [
+        httpx2.Client._transport_for_url, httpx2.AsyncClient._transport_for_url, ThreadPoolExecutor.submit,
+        os._exit, list(sys.meta_path), list(sys.path), sys.stdout, sys.stderr, list(logging.root.handlers),
+        gc.get_threshold(), gc.get_freeze_count() > 10_000, signal.getsignal(signal.SIGALRM),
+    ]
+
+sys.path.pop(0)
+before = state()
+statuses = [int(pytest.main(["evals", f"--evalgate-concurrency={width}"])) for width in (1, 2)]
+print(statuses, state() == before)
+"""
+    project.write("twice.py", script)
+    project.cases(rows("hours", 2))
+    assert project.run("python", "twice.py").out.splitlines()[-1] == "[0, 0] True"
+
+
+def test_killing_a_run_does_not_make_its_critical_failure_go_away(project):
+    dies_on_request = "    return reply if reply != 'die' else os.kill(os.getpid(), 9)"
+    project.shop()
+    project.write("bot.py", project.read("bot.py").replace("    return reply", dies_on_request))
+    project.commit()
+    project.script({"allergy-0": "no", "hours-0": "die"})
+    assert project.gate("--evalgate-concurrency=1").data == {}
+    project.script()
+    assert project.in_process().gate().ending == ("flaky", 1)
+
+
+@pytest.fixture
+def recorded(project, provider):
+    """7 attempts, with a baseline and an empty cache."""
+    project.calls(provider)
+    project.settings(critical=["allergy"])
+    project.cases(rows("allergy", 1) + rows("hours", 4))
+    project.record("--evalgate-fresh")
+    return project
+
+
+def test_two_runs_at_once_share_the_cache(recorded):
+    children = [recorded.start("pytest", "--evalgate") for _ in range(2)]
+    assert [child.wait() for child in children] == [0, 0]
+    assert recorded.gate().usage[0] == 0
+
+
+def test_a_killed_run_pays_again_only_for_the_call_in_flight(recorded, provider):
+    reached = threading.Event()
+    killed = threading.Event()
+
+    def respond(question, request):
+        if question == "hours-2":
+            reached.set()
+            killed.wait(60)
+        return "ok"
+
+    provider.respond = respond
+    recorded.settings(concurrency=1)
+    with recorded.start("pytest", "--evalgate") as child:
+        assert reached.wait(60)
+        child.kill()
+    killed.set()
+    stored = recorded.in_process().cli("verdict")
+    assert (stored.ending, stored.usage[0]) == (("incomplete", 75), 5)
+    assert recorded.gate().usage[:2] == (2, 5)
