@@ -16,15 +16,15 @@ PEER = "with_pydantic_evals"
 def live(make, seed, note):
     project = make(SDK_BOT, 236, seed)
     project.record()
-    for work, width in (("236 cases, live, default settings", 0), ("236 cases, live, 64 wide", 64)):
+    for work, width in (("236 cases, live, default settings", 0), ("236 cases, live, 64 at once", 64)):
         project.forget()
         note(work, "ours", project.gate(*[f"--evalgate-concurrency={width}"] * bool(width)))
         assert project.verdict["usage"]["live_calls"] == 236
         note(work, PEER, peer := project.peer(PEER, width))
         note(work, "bare_threads", project.peer("bare_threads", width or 236))
-    note("236 cases, 64 wide, prompt unchanged", "ours", project.gate("--evalgate-concurrency=64"))
+    note("236 cases, 64 at once, prompt unchanged", "ours", project.gate("--evalgate-concurrency=64"))
     assert project.verdict["usage"]["tokens"] == 0
-    note("236 cases, 64 wide, prompt unchanged", PEER, peer)
+    note("236 cases, 64 at once, prompt unchanged", PEER, peer)
 
 
 def instant(count, work, rounds):

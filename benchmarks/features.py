@@ -13,10 +13,11 @@ from tabulate import tabulate
 
 from pytest_evalgate import Case, Reply, ToolCall
 from pytest_evalgate.gate.verdict import decide
-from pytest_evalgate.report import data, markdown, page, terminal
-from pytest_evalgate.report.model import Report
+from pytest_evalgate.report import html, markdown, terminal
+from pytest_evalgate.report.model import build_report
+from pytest_evalgate.report.verdict_json import verdict_json
 from pytest_evalgate.store.evidence_file import read_evidence
-from pytest_evalgate.suite.checks import misses
+from pytest_evalgate.suite.checks import failed_checks
 
 RUNS = int(sys.argv[1]) if sys.argv[1:] else 3
 WRAPPED = INSTANT_BOT.replace("def answer", "def instant") + "import asyncio, os, time\n"
@@ -88,11 +89,11 @@ def reports(path):
     drawers = {
         "terminal": lambda r: terminal.render(r, 80),
         "Markdown": markdown.render,
-        "HTML": page.render,
-        "JSON": data.verdict_data,
+        "HTML": html.render,
+        "JSON": verdict_json,
     }
     for name, draw in drawers.items():
-        yield f"{name} report, 10,000 cases", milliseconds(lambda draw=draw: draw(Report(evidence, verdict)))
+        yield f"{name} report, 10,000 cases", milliseconds(lambda draw=draw: draw(build_report(evidence, verdict)))
 
 
 def checks():
@@ -112,7 +113,7 @@ def checks():
         ("json_schema", {"properties": {"items": {"items": {"required": ["name"]}}}}, structured),
     ]:
         case = Case.model_validate({"input": "", name: value})
-        yield f"`{name}` on 100 KB", milliseconds(lambda case=case, reply=reply: misses(case, reply, {}, 5))
+        yield f"`{name}` on 100 KB", milliseconds(lambda case=case, reply=reply: failed_checks(case, reply, {}, 5))
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def workplace():
 
 
 class Project:
-    """Every 20th case misses. The seed picks the questions, and with them the provider's latencies."""
+    """Every 20th case fails. The seed picks the questions, and with them the provider's latencies."""
 
     def __init__(self, root, url, bot, count, seed=0, settings="", **fields):
         self.root, self.url, self.count, self.passing = root, url, count, count - count // 20

@@ -12,25 +12,26 @@ from statistics import mean
 
 from tabulate import tabulate
 
-from pytest_evalgate.gate.evidence import Attempt, CaseInfo, Closing, Evidence, Header
+from pytest_evalgate.gate.evidence import Attempt, Evidence, Outcome, RunSummary
+from pytest_evalgate.gate.plan import CaseInfo, RunPlan
 from pytest_evalgate.gate.policy import Policy
-from pytest_evalgate.gate.sampling import first_jobs, further_jobs
+from pytest_evalgate.gate.sampling import first_jobs, next_batch
 from pytest_evalgate.gate.verdict import decide
 
 CRITICAL = {"allergy": 12, "refund": 18, "cancellation": 18}
-ORDINARY = {"hours": 30, "delivery": 36, "menu": 40, "hampers": 28, "cakes": 28, "payment": 16, "contact": 10}
+NON_CRITICAL = {"hours": 30, "delivery": 36, "menu": 40, "hampers": 28, "cakes": 28, "payment": 16, "contact": 10}
 CASES = {
     f"{category}-{n}": CaseInfo(category, digest="", critical=category in CRITICAL)
-    for category, size in (CRITICAL | ORDINARY).items()
+    for category, size in (CRITICAL | NON_CRITICAL).items()
     for n in range(size)
 }
 OTHERS = [name for name, case in CASES.items() if not case.critical]
-UPDATE = Header("update", datetime.date(2027, 1, 1), Policy(tuple(CRITICAL), 3, 1.0, 10.0), 3, CASES, tuple(CASES))
+UPDATE = RunPlan("update", datetime.date(2027, 1, 1), Policy(tuple(CRITICAL), 3, 1.0, 10.0), 3, CASES, tuple(CASES))
 
 
-def reference_suite(rng, unsteady_share):
-    """Each case's chance to pass: 4 always miss, a share is unsteady, and the rest always pass."""
-    picked = rng.sample(OTHERS, 4 + round(unsteady_share * len(CASES)))
+def reference_suite(rng, flaky_share):
+    """Each case's chance to pass: 4 always fail, a share is flaky, and the rest always pass."""
+    picked = rng.sample(OTHERS, 4 + round(flaky_share * len(CASES)))
     return (
         dict.fromkeys(CASES, 1.0)
         | dict.fromkeys(picked[:4], 0.0)
@@ -49,12 +50,12 @@ def damaged(rng, chances, loss):
     return chances
 
 
-def run(header, passes):
-    attempts, jobs = (), first_jobs(header)
+def run(plan, passes):
+    attempts, jobs = (), first_jobs(plan)
     while jobs:
-        attempts += tuple(Attempt(*job, "pass" if passes(job) else "miss") for job in jobs)
-        evidence = Evidence(header, attempts, Closing(len(attempts)))
-        jobs, _ = further_jobs(evidence)
+        attempts += tuple(Attempt(*job, Outcome.PASS if passes(job) else Outcome.FAIL) for job in jobs)
+        evidence = Evidence(plan, attempts, RunSummary(len(attempts)))
+        jobs = next_batch(evidence).jobs
     return decide(evidence), evidence
 
 
@@ -63,8 +64,8 @@ def cost(evidence):
     return (len(evidence.attempts) - 2 * sum(CRITICAL.values())) / len(CASES)
 
 
-def trial(unsteady_share, seed):
-    rng = random.Random(f"{unsteady_share} {seed}")
+def trial(flaky_share, seed):
+    rng = random.Random(f"{flaky_share} {seed}")
 
     def live(chances):
         return lambda job: rng.random() < chances[job.case]
@@ -73,12 +74,12 @@ def trial(unsteady_share, seed):
         before, now = (sum(rng.random() < chance for chance in side.values()) for side in (chances, after))
         return 100 * (before - now) > len(CASES)
 
-    chances = reference_suite(rng, unsteady_share)
+    chances = reference_suite(rng, flaky_share)
     changes = [chances, damaged(rng, chances, 1.0), damaged(rng, chances, 0.3)]
     recorded, update = run(UPDATE, live(chances))
     gate = replace(UPDATE, kind="gate", baseline=recorded.new_baseline)
     runs = [run(gate, live(after)) for after in changes]
-    stored = {(attempt.case, attempt.number): attempt.outcome == "pass" for attempt in update.attempts}
+    stored = {(attempt.case, attempt.number): attempt.outcome == Outcome.PASS for attempt in update.attempts}
     replayed, _ = run(gate, stored.__getitem__)  # a KeyError would be a call that isn't free
     blocked = [not verdict.merge for verdict, _ in runs]
     return *blocked, cost(runs[0][1]), cost(update), not replayed.merge, *map(plain_rule_blocks, changes)
@@ -95,7 +96,7 @@ def main(trials):
                 [f"{share:.0%}", "pytest-evalgate", *rates, f"{passes:.2f}", f"{update:.1f}", f"{replayed:.1%}"]
             )
             rows.append(["", "one sample a case", *(f"{rate:.1%}" for rate in plain), "1.00", "1.0", ""])
-    headers = ["unsteady", "procedure", "blocks harmless", "catches break", "catches wobble", "gate passes"]
+    headers = ["flaky", "procedure", "blocks harmless", "catches break", "catches wobble", "gate passes"]
     print(tabulate(rows, [*headers, "update passes", "blocks own replay"], "github", disable_numparse=True))
 
 

@@ -59,7 +59,7 @@ jobs:
           fetch-depth: 2
           persist-credentials: false
       - uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
-      # The merge remembers a red commit too: a drop may show only when the shards are added up.
+      # The merge remembers a failed commit too: a drop may show only when the shards are added up.
       - uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with:
           path: .evalgate/store.sqlite*

@@ -53,7 +53,7 @@ jobs:
         with:
           enable-cache: false
       # Three tries: this run's earlier attempt, this commit's earlier run, then the newest of any.
-      - name: Restore replies and earlier verdicts
+      - name: Restore the cache and earlier verdicts
         uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with:
           path: ${{ env.PROJECT }}/.evalgate/store.sqlite*
@@ -73,7 +73,7 @@ jobs:
         if: ${{ !cancelled() }}
         working-directory: ${{ env.PROJECT }}
         run: uv run pytest-evalgate verdict
-      - name: Save them, red or green, so that a re-run can't change the verdict
+      - name: Save them, pass or fail, so that a re-run can't change the verdict
         if: ${{ always() && github.event_name != 'schedule' }}
         uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with:

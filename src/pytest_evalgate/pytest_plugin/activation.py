@@ -59,15 +59,17 @@ def start_if_asked(config: pytest.Config, given_options: Sequence[str]) -> None:
 
 def _start(config: pytest.Config, location: ProjectLocation, by_path: bool, cases_required: bool) -> None:
     from pytest_evalgate import process
+    from pytest_evalgate.pytest_plugin.imports import without_assertion_rewriting
 
     until_pytest_ends = ExitStack()
     config.add_cleanup(until_pytest_ends.close)
     until_pytest_ends.enter_context(process.garbage_collected_rarely())  # before the heavy imports below
     process.skip_first_collection_at_exit()
 
-    from pytest_evalgate.pytest_plugin.startup import start
+    with without_assertion_rewriting():
+        from pytest_evalgate.pytest_plugin.startup import start
 
-    start(config, location, by_path, cases_required, until_pytest_ends)
+        start(config, location, by_path, cases_required, until_pytest_ends)
 
 
 def _was_typed(config: pytest.Config, option: str) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 
 import pytest
 
-from pytest_evalgate import process
 from pytest_evalgate.errors import UsageError
+from pytest_evalgate.pytest_plugin.imports import without_assertion_rewriting
 from pytest_evalgate.runner.app import AppFunction
 from pytest_evalgate.runner.context import RunContext
 from pytest_evalgate.runner.targets import NO_TARGET, AttemptExecutor, ConfiguredTarget, FunctionTarget
@@ -30,8 +30,7 @@ class PytestTarget:
                 function = stack.enter_context(_fixture_value(self._case_file))
                 executor = stack.enter_context(FunctionTarget(function, self._capture).start(context))
             else:
-                # pytest would consider rewriting each of an SDK's thousands of modules.
-                with process.without_import_hook("AssertionRewritingHook"):
+                with without_assertion_rewriting():
                     executor = stack.enter_context(ConfiguredTarget(self._capture).start(context))
             yield executor
 
