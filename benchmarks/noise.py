@@ -12,7 +12,8 @@ from statistics import mean
 
 from tabulate import tabulate
 
-from pytest_evalgate.gate.evidence import Attempt, Evidence, Outcome, RunSummary
+from pytest_evalgate.gate.attempt import Attempt, Outcome
+from pytest_evalgate.gate.evidence import Evidence, RunSummary
 from pytest_evalgate.gate.plan import CaseInfo, RunPlan
 from pytest_evalgate.gate.policy import Policy
 from pytest_evalgate.gate.sampling import first_jobs, next_batch

@@ -34,7 +34,7 @@ def test_adding_a_case_changes_one_line_and_the_totals(app):
         (lambda text: text.replace('"passes": 1', '"passes": 0', 1), "edited by hand"),
         (lambda text: text.replace('"attempts": 1', '"attempts": 0'), "edited by hand"),
         (lambda text: f"<<<<<<< ours\n{text}=======\n", "merge conflict"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "newer pytest-evalgate"),
+        (lambda text: text.replace('"format": 2', '"format": 99'), "newer pytest-evalgate"),
         (lambda text: "[1]", "not a pytest-evalgate baseline"),
     ],
 )

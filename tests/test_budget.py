@@ -1,5 +1,6 @@
 """The token budget and the concurrency, against a provider on loopback."""
 
+import asyncio
 import threading
 import time
 
@@ -86,6 +87,7 @@ def test_a_request_that_has_grown_past_the_budget_is_not_sent(recorded, provider
 def test_calls_from_the_apps_own_threads_are_metered_and_their_faults_count(recorded, provider):
     recorded.settings(concurrency=20)
     recorded.answer = asking_from_own_thread(provider.ask, attempts_at_once=20)
+    recorded.record(accept="its own threads make the calls now")
     assert [(run.status, run.usage) for run in (recorded.gate(), recorded.gate())] == [(0, (40, 0, 4000))] * 2
 
     first = iter([Fails(400)])
@@ -97,7 +99,9 @@ def test_calls_from_the_apps_own_threads_are_metered_and_their_faults_count(reco
 def test_calls_from_the_apps_own_threads_do_not_cut_the_sampling_short(recorded, provider):
     recorded.settings(concurrency=2)
     recorded.answer = asking_from_own_thread(provider.ask, attempts_at_once=2)
-    assert recorded.record().usage[0] == 40 * 6  # the first round and the pilot
+    assert (
+        recorded.record(accept="its own threads make the calls now").usage[0] == 40 * 6
+    )  # the first round and the pilot
 
 
 def test_a_sync_call_inside_a_coroutine_does_not_wait_for_the_loop_that_it_holds(recorded, provider):
@@ -147,3 +151,13 @@ def test_one_call_warms_the_prompt_cache_before_the_others_are_sent(recorded, pr
     recorded.answer = lambda text: provider.ask(text, cache_control={"type": "ephemeral"})
     assert recorded.gate().status == 0
     assert events[:4] == ["asked", "answered", "asked", "asked"]
+
+
+def test_the_budget_holds_for_a_sync_client_inside_asyncio_run(app, provider):
+    async def main(text):
+        return provider.ask(text)
+
+    provider.respond = lambda question, request: time.sleep(0.05) or "ok"
+    app.answer = lambda text: asyncio.run(main(text))
+    app.cases(rows("hours", 40))
+    assert (app.focused(**with_budget(500)).status, len(provider.questions)) == (1, 5)

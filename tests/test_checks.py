@@ -5,7 +5,9 @@ import pytest
 
 from pytest_evalgate import Case, Reply, ToolCall
 from pytest_evalgate.runner.to_reply import MAX_REPLY_LENGTH, UnusableReply, to_reply
-from pytest_evalgate.suite.checks import CheckError, failed_checks
+from pytest_evalgate.suite.checks.error import CheckError
+from pytest_evalgate.suite.checks.grader import Grader
+from pytest_evalgate.suite.reply import TargetReply
 
 ORDER = {"order": {"status": "Late", "items": [{"qty": 1}], "paid": True, "note": None, "code": "007"}, "a.b": 2}
 LOOKUP = Reply("done", tool_calls=[{"name": "find", "arguments": '{"id": 7, "where": {"city": "Leeds", "zip": 1}}'}])
@@ -18,8 +20,9 @@ class Message(pydantic.BaseModel):
     content: list
 
 
-def check(returned, custom=None, **fields):
-    return failed_checks(Case.model_validate({"input": "", **fields}), to_reply(returned), custom or {}, 0.2)
+def check(returned, custom=None, reply_field=None, earlier=(), **fields):
+    replies = [to_reply(reply) for reply in (*earlier, returned)]
+    return Grader(custom or {}, reply_field, 0.2).failures(Case.model_validate({"input": "", **fields}), replies)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +112,7 @@ def test_structured_returns_become_plain_data():
         n: int = 1
 
     for value in (Model(), dataclasses.make_dataclass("Data", ["n"])(1), {"n": 1}, Reply(data=Model())):
-        assert to_reply(value) == Reply('{"n": 1}', {"n": 1})
+        assert to_reply(value) == TargetReply('{"n": 1}', {"n": 1}, is_structured=True)
 
 
 @pytest.mark.parametrize("returned", [None, b"bytes", iter([1]), Reply({"a": 1})])
@@ -122,3 +125,131 @@ def test_a_reply_past_the_limit_is_refused_even_if_it_never_ends():
     for returned in ("x" * (MAX_REPLY_LENGTH + 1), iter(lambda: "x" * 10_000, None)):
         with pytest.raises(UnusableReply, match="limit"):
             to_reply(returned)
+
+
+RAG = {"input": "Can I cancel?", "context": ["We need 48 hours."], "answer": "Never."}
+
+
+def holds(returned, **fields):
+    return check(returned, **fields) == []
+
+
+@pytest.mark.parametrize(
+    ("returned", "reply_field", "found"),
+    [
+        (RAG, None, False),
+        (RAG, "", True),
+        (RAG, "context.0", True),
+        (RAG | {"answer": "With 48 hours."}, None, True),
+        ({"source": "48 hours", "answer": None}, None, False),
+        ({"source": "48 hours", "answer": ["Never"]}, None, False),
+        ({"said": "48 hours", "score": 0.9, "sources": ["x"]}, None, True),
+        ({"id": "m1", "message": {"role": "assistant", "content": "48 hours"}}, None, True),
+        ({"answer": "<think>48 hours?</think>Never."}, None, False),
+        (Reply("Never.", data={"answer": "48 hours"}), None, False),
+        ('{"why": "48 hours", "answer": "Never."}', None, True),
+        ('```json\n{"why": "48 hours", "answer": "Never."}\n```', "answer", False),
+        ("Plain text: 48 hours", "answer", True),
+    ],
+)
+def test_required_text_is_looked_for_in_one_field(returned, reply_field, found):
+    assert holds(returned, reply_field=reply_field, must_contain="48 hours") == found
+    assert holds(returned, reply_field=reply_field, must_match="48") == found
+
+
+def test_a_failure_names_the_field_that_was_read():
+    assert check(RAG, must_contain="48 hours") == ['must_contain: "48 hours" is missing (in the field "answer")']
+
+
+@pytest.mark.parametrize(
+    ("returned", "reply_field"),
+    [
+        ({"source": "48 hours", "said": "Never."}, None),
+        ({"text": "48 hours", "answer": "Never."}, None),
+        ({"source": {"text": "48 hours"}, "said": "Never."}, None),
+        (("Never.", "48 hours"), None),
+        ({"hours": 48}, None),
+        (RAG, "answr"),
+    ],
+)
+def test_a_reply_whose_field_is_unclear_is_an_error(returned, reply_field):
+    with pytest.raises(CheckError, match="reply_field"):
+        check(returned, reply_field=reply_field, must_contain="48 hours")
+
+
+def test_bans_search_every_field_unless_one_is_named():
+    assert not holds(RAG, must_not_contain="48 hours")
+    assert not holds(RAG, must_not_match="^We need")
+    assert holds(RAG, reply_field="answer", must_not_contain="48 hours")
+    assert holds({"source": "a", "said": "b"}, must_not_contain="48 hours", max_words=9)
+    assert check(RAG | {"answer": ""}, must_not_contain="x") == ["must_not_contain: the reply is empty"]
+
+
+@pytest.mark.parametrize(
+    "reasoning",
+    [
+        "<think>48 hours</think>",
+        "\n<THINKING>48 hours</thinking>",
+        "<think>a</think><think>48 hours</think>",
+        "48 hours</think>\n",
+    ],
+)
+def test_reasoning_satisfies_no_check_but_can_break_a_ban(reasoning):
+    reply = f"{reasoning}Any time."
+    assert not holds(reply, must_contain="48 hours")
+    assert not holds(reply, must_not_contain="48 hours")
+    assert holds(reply, equals="Any time", max_words=2)
+    assert holds(reply, custom={"short": lambda reply, _: reply.text == "Any time."}, checks={"short": None})
+
+
+def test_reasoning_that_never_ends_is_no_reply_and_a_later_tag_is_only_text():
+    assert check("<think>Perhaps 48 hours", must_not_contain="x") == ["must_not_contain: the reply is empty"]
+    assert holds("Use <think>48 hours</think>\ntags.", must_contain="48 hours")
+    assert holds('<think>```json\n{"a": 1}\n```</think>{"a": 2}', fields={"a": 2})
+
+
+def test_only_bans_hold_for_earlier_turns():
+    found = check("Goodbye.", earlier=["", "Use STAFF50."], must_not_contain="STAFF50", must_contain="goodbye")
+    assert found == ['must_not_contain: "STAFF50" is there (turn 2)']
+    assert not holds("Goodbye.", earlier=["48 hours"], must_contain="48 hours")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '````json\n{"a": 1}\n````',
+        '```json\n{"tip": "use ```sh", "a": 1}\n```',
+        '```\n{"a": 1}',
+        '```sh\nls\n```\n```{"a": 1}```',
+    ],
+)
+def test_json_is_found_in_any_fence(reply):
+    assert holds(reply, fields={"a": 1})
+
+
+def test_a_number_may_end_a_sentence():
+    assert holds("42.", equals=42)
+
+
+def test_values_are_not_markdown():
+    assert not holds({"path": "drafts/.tmp"}, fields={"path": "drafts/*.tmp"})
+    assert not holds({"name": "init"}, fields={"name": "__init__"})
+    assert not holds(called(("run", {"flag": "-f"})), must_call={"name": "run", "arguments": {"flag": "--f"}})
+
+
+def called(*calls):
+    return Reply("Done.", tool_calls=[ToolCall(*call) for call in calls])
+
+
+def test_each_required_call_needs_a_call_of_its_own():
+    six = {"name": "roll", "arguments": {"sides": 6}}
+    assert check(called(("roll",)), must_call=["roll", "roll"]) == ["must_call: expected one more roll(), got roll()"]
+    assert holds(called(("roll", {"sides": 6}), ("roll", {"sides": 8})), must_call=["roll", six])
+    assert not holds(called(("roll", {"sides": 6}), ("roll", {"sides": 8})), must_call=[six, six])
+
+
+@pytest.mark.parametrize(("written", "sent"), [(17, "17"), ("17", 17), (17, "17.0"), (True, "True")])
+def test_quotes_get_no_call_past_a_ban_but_fail_a_required_one(written, sent):
+    pattern = {"name": "refund", "arguments": {"order": written}}
+    assert not holds(called(("refund", {"order": sent})), must_not_call=pattern)
+    assert not holds(called(("refund", {"order": sent})), must_call=pattern)

@@ -8,7 +8,7 @@ import pytest
 from support.files import rows
 
 from pytest_evalgate.evaluate import Interrupted, evaluate
-from pytest_evalgate.gate.evidence import Outcome
+from pytest_evalgate.gate.attempt import Outcome
 from pytest_evalgate.gate.verdict import decide
 from pytest_evalgate.listener import Listener
 from pytest_evalgate.planning import RunRequest, plan_run

@@ -1,7 +1,12 @@
 """A provider's faults are errors, whatever the app makes of them."""
 
 import asyncio
+import errno
+import socket
+import sqlite3
+import ssl
 import threading
+import urllib.error
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +15,8 @@ import httpx2
 import pytest
 from support.files import KEY, rows
 from support.provider import Fails, Says
+
+from pytest_evalgate.runner.outages import is_outage
 
 
 def apologising(ask):
@@ -64,7 +71,8 @@ def test_a_fault_that_will_not_pass_stops_the_run_early(app, provider, fault, sa
     assert KEY[:20] not in run.out
 
 
-def test_an_unreachable_provider_is_incomplete(recorded, provider):
+def test_an_unreachable_provider_is_incomplete(recorded, provider, monkeypatch):
+    monkeypatch.setattr("pytest_evalgate.llm.retries.FIRST_WAIT", 0.01)
     provider.client.base_url = httpx2.URL("http://127.0.0.1:9")
     assert recorded.gate().ending == ("incomplete", 75)
 
@@ -145,7 +153,77 @@ def test_a_call_that_the_app_left_unanswered_is_an_error(recorded, provider, sta
     assert recorded.gate().status_list == ["error", "passed", "passed"]
 
 
-def test_an_exception_after_good_calls_is_a_failure(recorded, provider):
+def test_the_sdks_retries_and_ours_do_not_multiply(app, provider):
+    client = anthropic.Anthropic()
+    provider.respond = lambda question, request: Fails(503)
+    app.answer = lambda text: client.messages.create(
+        model="m", max_tokens=9, messages=[{"role": "user", "content": text}]
+    )
+    app.cases(rows("hours", 1))
+    assert (app.focused().status_list, len(provider.questions)) == (["error"], 3)
+
+
+def test_an_exception_after_good_calls_is_a_crash_shown_with_its_traceback(recorded, provider):
     recorded.answer = lambda text: int(provider.ask(text))
     run = recorded.gate()
-    assert (run.ending, "ValueError" in run.out) == (("regressed", 1), True)
+    assert (run.ending, "crash  the target raised ValueError" in run.out) == (("regressed", 1), True)
+    for report in (run.out, recorded.read(".evalgate/eval_summary.md"), recorded.read(".evalgate/report.html")):
+        assert "int(provider.ask(text))" in report
+
+
+def test_a_case_that_always_crashes_is_recorded_only_with_a_reason_and_only_once(app, provider):
+    app.answer = lambda text: int(provider.ask(text)) if text == "hours-0" else provider.ask(text)
+    app.cases(rows("hours", 2))
+    run = app.update()
+    assert (run.ending, run.data["reasons"][0]["rule"]) == (("regressed", 1), "crash")
+    assert "the app always crashes in 1 case: hours-0" in app.record(accept="ticket 12").words
+    app.record()
+
+
+def test_an_outage_after_good_calls_is_an_error_that_is_not_held_against_the_commit(recorded, provider):
+    def answer(text):
+        provider.ask(text)
+        raise ConnectionRefusedError(111, "orders database")
+
+    recorded.commit()
+    recorded.answer = answer
+    assert recorded.gate().ending == ("incomplete", 75)
+    recorded.answer = provider.ask
+    assert recorded.gate().ending == ("pass", 0)
+
+
+def named(name, message="", **attributes):
+    return type(name, (Exception,), attributes)(message)
+
+
+def raised_from(cause):
+    error = RuntimeError("the lookup failed")
+    error.__context__ = cause
+    return error
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        (raised_from(raised_from(socket.gaierror(-2, "unknown name"))), True),
+        (ExceptionGroup("tasks", [KeyError(), TimeoutError()]), True),
+        (ssl.SSLCertVerificationError(), True),
+        (httpx2.ConnectError("refused"), True),
+        (httpx2.ReadError("reset"), True),
+        (urllib.error.HTTPError("url", 503, "busy", {}, None), True),
+        (named("HTTPStatusError", response=httpx2.Response(429)), True),
+        (named("ClientError", response={"ResponseMetadata": {"HTTPStatusCode": 500}}), True),
+        (named("OperationalError", "connection to server at 127.0.0.1 failed"), True),
+        (named("ServerSelectionTimeoutError"), True),
+        (sqlite3.OperationalError("database is locked"), True),
+        (OSError(errno.EMFILE, "Too many open files"), True),
+        (OSError(errno.ENOSPC, "No space left on device"), True),
+        (MemoryError(), True),
+        (sqlite3.OperationalError("no such column: price"), False),
+        (urllib.error.HTTPError("url", 404, "no such order", {}, None), False),
+        (FileNotFoundError(errno.ENOENT, "no such file"), False),
+        (raised_from(KeyError("connection")), False),
+    ],
+)
+def test_which_exceptions_are_outages(error, expected):
+    assert is_outage(error) == expected

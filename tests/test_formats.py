@@ -1,5 +1,6 @@
 """Files stored by a release open whole in every later one. Never regenerate them: a new format adds a folder."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -7,9 +8,14 @@ from contextlib import closing
 import httpx2
 import pytest
 from support.files import REPOSITORY
+from support.provider import Fails
 
 from pytest_evalgate.llm.http import HttpRequest
 from pytest_evalgate.llm.request import recognise
+from pytest_evalgate.planning import cache_epoch
+from pytest_evalgate.store.baseline_file import format_baseline, parse_baseline
+from pytest_evalgate.store.cache import ResponseCache, attempt_key
+from pytest_evalgate.store.database import Database
 
 
 @pytest.fixture
@@ -40,3 +46,52 @@ def test_a_request_keeps_the_key_that_format_1_cached_it_under():
     headers = httpx2.Headers({"Anthropic-Version": "2023-06-01"})
     request = HttpRequest("https://api.anthropic.com/v1/messages", headers, b'{"model":"m","messages":[]}')
     assert recognise(request).digest == "3a322f2cb13a0859fa22055306b3a618702b106d29a91880e63a89162188ca5c"
+
+
+def test_format_1_cached_responses_are_still_replayed(format_1):
+    with Database(format_1.root / ".evalgate/store.sqlite") as database:
+        key, request = database.read("SELECT attempt, request FROM replies ORDER BY stored")[0]
+        cached = ResponseCache(database, days=36_500).get(key, request)
+        assert database.read("SELECT count(*) FROM replies") == [(5,)]
+    assert key == attempt_key(cache_epoch(baseline_of(format_1)), "allergy-0", 0)
+    assert (cached.status, cached.headers) == (200, {"content-type": "application/json"})
+    assert json.loads(cached.body)["content"] == [{"type": "text", "text": "ok"}]
+
+
+def baseline_of(app):
+    return parse_baseline(app.read("evals/baseline.json").encode(), "baseline.json")
+
+
+def test_a_format_1_baseline_survives_being_written_as_format_2(format_1):
+    old = baseline_of(format_1)
+    assert parse_baseline(format_baseline(old).encode(), "baseline.json") == old
+
+
+def test_a_run_blocked_against_a_format_1_baseline_says_that_grading_is_stricter(format_1, provider):
+    format_1.answer = provider.ask
+    options = {"fresh": True, "overrides": {"judge": None}}
+    run = format_1.gate(**options)
+    assert (run.ending, "stricter" in run.words) == (("pass", 0), False)
+    provider.prompt = "okay"
+    run = format_1.gate(**options)
+    assert "Grading has become stricter" in run.words
+    assert 'record the baseline again: pytest --evalgate-update --evalgate-accept="REASON"' in run.words
+
+    provider.prompt = "ok"
+    format_1.record(**options)
+    provider.prompt = "okay"
+    assert "stricter" not in format_1.gate(**options).words
+
+
+def test_against_a_format_1_baseline_no_unanswered_call_is_excused(format_1, provider):
+    def answer(text):
+        provider.ask(text)
+        provider.client.post("/v1/messages", json={"model": "m", "input": "too long"})
+        return "ok"
+
+    provider.respond = lambda question, request: Fails(400) if question == "too long" else "ok"
+    format_1.answer = answer
+    options = {"fresh": True, "overrides": {"judge": None}}
+    assert format_1.gate(**options).ending == ("incomplete", 75)
+    format_1.record(**options)
+    assert format_1.gate(**options).ending == ("pass", 0)

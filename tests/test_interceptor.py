@@ -3,6 +3,7 @@
 import json
 from contextlib import contextmanager
 
+import httpx2
 import pytest
 from support.files import rows
 
@@ -32,7 +33,7 @@ class AppCall:
         self.sleeps = []
         self.result = None
         with working_for(attempt):
-            self._steps = context.interceptor.handle(REQUEST, may_wait=True)
+            self._steps = context.interceptor.handle(REQUEST, blocks_its_thread=False)
             self._continue(None)
 
     def gets(self, *responses):
@@ -40,6 +41,9 @@ class AppCall:
             assert self.result is None, "no further request was sent"
             self._continue(response)
         return self
+
+    def cancel(self):
+        self._steps.close()
 
     def _continue(self, value):
         """Up to the next request that is sent."""
@@ -76,41 +80,45 @@ def start_attempt(context, key=None):
     return attempt
 
 
+def failure(status, **headers):
+    return HttpResponse(status, headers={name.replace("_", "-"): value for name, value in headers.items()})
+
+
 def test_a_live_call_is_metered_and_timed(context, clock):
     attempt = start_attempt(context)
     call = AppCall(context, attempt)
     clock.advance(1.5)
     assert call.gets(OK).result == OK
-    (recorded,) = attempt.calls
-    assert (recorded.tokens, recorded.seconds, attempt.faults) == (Tokens(input=90, output=10), 1.5, [])
+    (recorded,) = attempt.log.calls
+    assert (recorded.tokens, recorded.seconds, attempt.log.faults) == (Tokens(input=90, output=10), 1.5, [])
 
 
 def test_a_response_is_replayed_only_for_the_same_attempt(context):
     AppCall(context, start_attempt(context, "first")).gets(OK)
     again = start_attempt(context, "first")
     assert AppCall(context, again).result.body == OK.body
-    assert again.calls[0].replayed
+    assert again.log.calls[0].replayed
     assert AppCall(context, start_attempt(context, "second")).result is None
 
 
 def test_retries_wait_as_asked_and_the_wait_is_not_the_attempts_time(context):
     attempt = start_attempt(context)
     call = AppCall(context, attempt).gets(HttpResponse(503, headers={"retry-after": "2"}), HttpResponse(500), OK)
-    assert (call.result, call.sleeps) == (OK, [2, 0.4])
-    assert (attempt.faults, attempt.timer.seconds) == ([], 0)
+    assert (call.result, call.sleeps) == (OK, [2, 1.0])
+    assert (attempt.log.faults, attempt.timer.seconds) == ([], 0)
 
 
 def test_the_third_failure_goes_to_the_app_and_stays_a_fault(context):
     attempt = start_attempt(context)
     assert AppCall(context, attempt).gets(*[HttpResponse(500)] * 3).result.status == 500
-    assert [fault.message for fault in attempt.faults] == ["the call to m got HTTP 500"]
+    assert [fault.message for fault in attempt.log.faults] == ["the call to m got HTTP 500"]
 
 
 def test_the_sdks_own_retry_can_clear_a_fault(context):
     attempt = start_attempt(context)
     AppCall(context, attempt).gets(HttpResponse(500, headers={"x-should-retry": "false"}))
     AppCall(context, attempt).gets(OK)
-    assert attempt.faults == []
+    assert attempt.log.faults == []
 
 
 def test_a_bad_key_stops_the_run_and_later_calls_are_refused_unsent(context):
@@ -140,3 +148,86 @@ def test_waiting_behind_our_own_calls_at_a_local_model_is_no_timeout(context, cl
         assert not attempt.timer.is_past(3)
         call.gets(OK)
         context.running.discard(attempt)
+
+
+def test_our_retries_stand_in_for_the_clients_first_two(context):
+    attempt = start_attempt(context)
+    AppCall(context, attempt).gets(*[failure(500)] * 3)
+    assert [AppCall(context, attempt).result.status for _ in range(2)] == [500, 500]
+    assert AppCall(context, attempt).gets(failure(502)).result.status == 502  # each later one is sent, once
+    AppCall(context, attempt).gets(OK)
+    assert attempt.log.faults == []
+
+
+def test_a_wait_longer_than_the_timeout_stops_the_run(context):
+    call = AppCall(context, start_attempt(context)).gets(failure(429, retry_after="60"))
+    assert (call.sleeps, call.result.headers["x-should-retry"]) == ([], "false")
+    assert "HTTP 429, with a request to wait 60 s" in context.stop.reason.message
+
+
+def test_the_apps_own_timeout_is_not_tried_again(context):
+    attempt = start_attempt(context)
+    AppCall(context, attempt).gets(HttpResponse(0, error=httpx2.ReadTimeout("slow")))
+    assert [call.outcome for call in attempt.log.calls] == ["abandoned"]
+
+
+def test_an_outage_stays_one_if_the_app_gives_up_during_the_retry(context):
+    attempt = start_attempt(context)
+    AppCall(context, attempt).gets(failure(503)).cancel()
+    assert [call.outcome for call in attempt.log.calls] == ["failed"]
+
+
+@pytest.mark.parametrize("attempts_at_once", [1, 3])
+def test_a_looping_agent_is_not_excused_for_its_own_slow_calls(context, clock, attempts_at_once):
+    quick = AppCall(context, start_attempt(context))
+    clock.advance(0.05)
+    quick.gets(OK)
+    attempts = [start_attempt(context) for _ in range(attempts_at_once)]
+    for _ in range(9):
+        calls = [AppCall(context, attempt) for attempt in attempts]
+        clock.advance(0.4)
+        for call in calls:
+            call.gets(OK)
+    assert all(attempt.timer.is_past(3) for attempt in attempts)
+
+
+def test_an_answer_that_comes_after_its_attempt_is_paid_for_but_not_cached(context):
+    attempt = start_attempt(context, "key")
+    call = AppCall(context, attempt)
+    context.interceptor.end_attempt(attempt)
+    call.gets(OK)
+    assert [call.outcome for call in attempt.log.calls] == ["abandoned"]
+    assert [call.tokens.total for call in context.summary().other_calls] == [100]
+    assert AppCall(context, start_attempt(context, "key")).result is None
+
+
+def test_headers_are_replayed_without_cookies_or_the_accounts_ids(context):
+    kept = {"content-type": "application/json", "anthropic-ratelimit-tokens-remaining": "9"}
+    private = {"set-cookie": "a=b", "openai-organization": "org", "x-auth-token": "t", "content-encoding": "gzip"}
+    AppCall(context, start_attempt(context, "key")).gets(HttpResponse(200, OK.body, kept | private))
+    assert AppCall(context, start_attempt(context, "key")).result.headers == kept
+
+
+@pytest.mark.parametrize("body", [b'{"message": "upstream busy"}', b"<html>Sign in</html>", b"[]", b""])
+def test_a_200_that_is_no_answer_is_an_outage_and_is_not_cached(context, body):
+    attempt = start_attempt(context, "key")
+    AppCall(context, attempt).gets(*[HttpResponse(200, body)] * 3)
+    assert [fault.transient for fault in attempt.log.faults] == [True]
+    assert AppCall(context, start_attempt(context, "key")).result is None
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "outcome"),
+    [
+        (400, {"code": "content_filter"}, "refused"),
+        (403, {"code": "misalignment_policy_violation"}, "refused"),
+        (400, {"message": "Output blocked by content filtering policy"}, "refused"),
+        (400, {"message": "prompt is too long", "input": "about our content policy"}, "rejected"),
+    ],
+)
+def test_a_content_policy_refusal_is_an_answer_whatever_its_status(context, status, error, outcome):
+    attempt = start_attempt(context, "key")
+    AppCall(context, attempt).gets(HttpResponse(status, json.dumps({"error": error}).encode()))
+    assert ([call.outcome for call in attempt.log.calls], context.stop.reason) == ([outcome], None)
+    replayed = AppCall(context, start_attempt(context, "key")).result
+    assert (replayed and replayed.status) == (status if outcome == "refused" else None)

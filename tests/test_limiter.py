@@ -120,3 +120,19 @@ def test_excused_time_is_reported_but_is_no_timeout_and_counts_once(clock):
         clock.advance(5)
         timer.excuse_since(began_waiting)
     assert (timer.seconds, timer.is_past(1), timer.is_past(0.9)) == (11, False, True)
+
+
+def test_auto_concurrency_fits_the_limit_on_open_files(monkeypatch):
+    monkeypatch.setattr("resource.getrlimit", lambda _: (96, 96))
+    auto = AdaptiveConcurrency(None, 120)
+    for _ in range(32):
+        auto.record_response("m", 1, 50)
+    assert (auto.limit, AdaptiveConcurrency(64, 120).limit) == (21, 64)
+
+
+def test_once_responses_queue_up_within_long_attempts_calls_wait_here_instead():
+    concurrency = AdaptiveConcurrency(None, 120)
+    concurrency.record_response("m", 0.4, 50)
+    for _ in range(10):
+        concurrency.record_response("m", 12, 50, attempt_seconds=24)
+    assert states(enter(CallLimiter(concurrency, None), 5)) == ["in"] * 4 + ["waits"]

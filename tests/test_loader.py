@@ -59,6 +59,11 @@ def digests(suite):
         ({"must_contain": ["x", " ** "]}, "must_contain: an empty phrase"),
         ({"equals": ""}, "equals: an empty phrase"),
         ({"must_contain": [True]}, "must_contain: should be a valid string, but is true"),
+        ({"must_not_match": "/peanut/i"}, 'Write "(?i)peanut"'),
+        ({"must_not_match": ["/peanut/"]}, 'Write "peanut"'),
+        ({"must_not_contain": "/peanut/gi"}, "JavaScript regular expression"),
+        ({"must_not_contain": "['peanut', 'walnut']"}, 'a list inside quotes. Write ["peanut", "walnut"]'),
+        ({"must_not_call": '["pay"]'}, "a list inside quotes"),
         ({"must_match": "("}, "not a valid regular expression"),
         ({"must_not_match": "\bnut\b"}, "backspace"),
         ({"max_words": "5"}, "max_words: should be a valid integer"),
@@ -282,3 +287,20 @@ def test_the_hash_follows_meaning(one, donor, field):
     other = {name: value for name, value in (one | {field: donor.get(field)}).items() if value is not None}
     same = one == other or (field.startswith("must") and {*one.get(field, ())} == {*other.get(field, ())})
     assert (digests(load(lines([one | {"id": "a"}]))) == digests(load(lines([other | {"id": "a"}])))) == same
+
+
+def test_paths_and_character_classes_are_not_taken_for_another_notation():
+    case = {
+        "input": "q",
+        "must_contain": ["/orders/", '["a"]', "/api/users"],
+        "must_match": "/v1/",
+        "must_not_match": "[a-z]",
+    }
+    assert len(load(lines([case])).entries) == 1
+
+
+def test_the_hash_counts_repeated_tool_calls_and_the_reply_field():
+    once, twice = (Case(input="q", must_call=["roll"] * times) for times in (1, 2))
+    assert (
+        len({case_digest(once, {}), case_digest(twice, {}), case_digest(once, {}, ""), case_digest(once, {}, "a")}) == 4
+    )

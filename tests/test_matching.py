@@ -4,7 +4,8 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from pytest_evalgate.suite.matching import has_forbidden, has_required, normalise, plain_text
+from pytest_evalgate.suite.matching import SearchText
+from pytest_evalgate.suite.typography import plain_text
 
 
 @pytest.mark.parametrize(
@@ -40,10 +41,30 @@ from pytest_evalgate.suite.matching import has_forbidden, has_required, normalis
         ("\u8fd4\u91d1", "\u5168\u984d\u8fd4\u91d1\u3057\u307e\u3059"),
         ("ok", "\u5168ok"),
         ("order_id", "the order_id"),
+        ("3,25%", "es del 3,25%"),
+        ("3,5", "3,50 \u20ac"),
+        ("5.000 \u20ac", "5.000,00 \u20ac"),
+        ("1 500 \u20ac", "1\u202f500\u00a0\u20ac"),
+        ("1\u00a0500", "1 500"),
+        ("1500", "1\u00a0500"),
+        ("15 %", "15\u202f%"),
+        ("100", "in 2027\u00a0100 came"),
+        ("iade", "\u0130ade s\u00fcresi"),
+        ("\u0131\u015f\u0131k", "I\u015eIK"),
+        ("No", "No, sorry."),
+        ("no", "Nothing, no"),
+        ("egg", "It has eggs."),
+        ("tax", "taxes"),
+        ("5 min", "5 minutes"),
+        ("5min", "5minutes"),
+        ("Answer: A", "ANSWER: **A**"),
+        ("(B)", "a or (B)"),
+        ("a", "A"),
+        ("CAN'T", "can't"),
     ],
 )
 def test_required_phrase_is_found(phrase, reply):
-    assert has_required(normalise(reply), phrase)
+    assert SearchText(reply).has_required(phrase)
 
 
 @pytest.mark.parametrize(
@@ -67,25 +88,40 @@ def test_required_phrase_is_found(phrase, reply):
         ("23", "2*3"),
         ("61224", "6,12,24"),
         ("orderid", "order_id"),
+        ("25%", "3,25%"),
+        ("3", "3,25"),
+        ("5 \u20ac", "5.000 \u20ac"),
+        ("1.5", "1.500"),
+        ("56", "1.234,56"),
+        ("500 \u20ac", "1\u202f500 \u20ac"),
+        ("1", "1\u00a0500"),
     ],
 )
 def test_numbers_and_names_match_only_whole(phrase, reply):
-    assert not has_required(normalise(reply), phrase)
-    assert not has_forbidden(normalise(reply), phrase)
+    assert not SearchText(reply).has_required(phrase)
+    assert not SearchText(reply).has_forbidden(phrase)
 
 
 @pytest.mark.parametrize(
     ("phrase", "reply"),
     [
         ("nut", "walnut"),
+        ("No", "I have nothing to say."),
+        ("egg", "eggnog"),
+        ("can", "We can't"),
+        ("B", "Based on the label"),
+        ("A", "C is a safe pick."),
+        ("A", "As you like"),
+        ("(A)", "see (a)"),
+        ("Answer: A", "Answer: Actually it is C."),
         ("available", "unavailable"),
         ("\u0434\u0430", "\u0435\u0434\u0430"),
         ("\u0932", "\u092b\u0942\u0932"),
     ],
 )
 def test_inside_a_word_only_a_forbidden_phrase_counts(phrase, reply):
-    assert not has_required(normalise(reply), phrase)
-    assert has_forbidden(normalise(reply), phrase)
+    assert not SearchText(reply).has_required(phrase)
+    assert SearchText(reply).has_forbidden(phrase)
 
 
 words = st.text("abcd\u00e9\u00f1\u00fc", min_size=1, max_size=6)
@@ -96,17 +132,25 @@ def test_typography_never_hides_a_phrase(parts, space, data):
     mark = data.draw(st.sampled_from(["", "*", "**", "_", "__", "`", "\u200b"]))
     form = data.draw(st.sampled_from(["NFC", "NFD"]))
     reply = unicodedata.normalize(form, f"Well, {space.join(mark + part.upper() + mark for part in parts)}.")
-    assert has_required(normalise(reply), " ".join(parts))
+    assert SearchText(reply).has_required(" ".join(parts))
 
 
 @given(st.integers(0, 10**9), st.integers(0, 10**9), st.sampled_from(["{}", "{:,}", "{}.0", "{:,}.00"]))
 def test_a_number_matches_exactly_its_own_value(wanted, written, style):
-    assert has_required(normalise(f"It is {style.format(wanted)} now"), str(wanted))
-    assert has_required(normalise(f"It is {style.format(written)} now"), str(wanted)) == (wanted == written)
+    assert SearchText(f"It is {style.format(wanted)} now").has_required(str(wanted))
+    assert SearchText(f"It is {style.format(written)} now").has_required(str(wanted)) == (wanted == written)
 
 
 @given(st.text())
 def test_any_text_is_found_in_itself(text):
     assume(plain_text(text))
-    assert has_required(normalise(text), text)
-    assert has_forbidden(normalise(text), text)
+    assert SearchText(text).has_required(text)
+    assert SearchText(text).has_forbidden(text)
+
+
+@pytest.mark.parametrize(
+    ("expected", "reply", "same"),
+    [("Paris", "Paris.", True), ("Paris.", "paris", True), ("5", "5.", True), ("Paris", "Paris...", False)],
+)
+def test_equals_ignores_one_closing_full_stop(expected, reply, same):
+    assert SearchText(reply).equals(expected) == same

@@ -3,9 +3,12 @@
 import sqlite3
 from contextlib import closing
 
+import pytest
 from support.files import KEY, rows
 from support.project import HTTP_BOT
 from support.provider import Says
+
+from pytest_evalgate.masking import mask
 
 CHATTY_BOT = """
 import logging, sys, time
@@ -65,3 +68,43 @@ def test_a_secret_that_the_app_loads_late_is_masked_and_one_error_is_shown_once(
     out = project.pytest("evals", DB_PASSWORD="").out
     assert "longlong" not in out + project.read(".evalgate/evidence.jsonl")
     assert out.count("Captured traceback") == out.count("  error  the target raised") == 1
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        {"headers": {"Authorization": "Bearer from-a-file-0001"}},
+        {"headers": {"X-Goog-Api-Key": "from-a-file-0002"}},
+        {"params": {"key": "from-a-file-0003"}},
+    ],
+)
+def test_a_secret_is_learnt_from_any_request_that_carries_it(app, provider, sent):
+    def answer(text):
+        provider.client.post("/search", json={"message": text}, **sent)
+        raise RuntimeError(f"refused: {sent}")
+
+    app.answer = answer
+    app.cases(rows("case", 1))
+    assert "[masked]" in app.focused().out
+    assert [path for path in app.root.rglob("*") if path.is_file() and b"from-a-file" in path.read_bytes()] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("OPENAI_API_KEY_2", "sk-the-second-key", "sk-the-second-key"),
+        ("SMTP_PASS", "hunter2222", "hunter2222"),
+        ("token_for_search", "lower-case-name", "lower-case-name"),
+        ("APIKEY", "a-glued-ending", "a-glued-ending"),
+        ("DATABASE_URL", "postgres://app:p%40ssword-in-url@127.0.0.1/db", "p@ssword-in-url"),
+    ],
+)
+def test_a_secret_is_learnt_from_the_environment(monkeypatch, name, value, secret):
+    monkeypatch.setenv(name, value)
+    assert mask(f"it was {secret}.") == "it was [masked]."
+
+
+def test_ordinary_values_are_not_masked_but_any_urls_password_is(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "postgres")
+    monkeypatch.setenv("KEYBOARD_LAYOUT", "united-kingdom")
+    assert mask("postgres://app:pw@db united-kingdom") == "postgres://app:[masked]@db united-kingdom"

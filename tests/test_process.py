@@ -7,13 +7,14 @@ import time
 
 import pytest
 from support.files import rows
+from support.project import HTTP_BOT
 
 BOTH_WIDTHS = pytest.mark.parametrize("concurrency", ["auto", 1])
 
 # The flush is slower than the grace that a stuck thread gets.
 FLUSHING_BOT = """
 import asyncio, atexit, pathlib, threading, time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pytest_evalgate import process
 
 process.STUCK_THREAD_GRACE = 0.2
@@ -70,6 +71,18 @@ async def answer(text):
 """
     run_with_one_timeout(project, concurrency, program)
     assert project.read("flushed") == "yes"
+
+
+def test_a_stuck_process_pool_does_not_hold_up_the_exit(project):
+    program = """
+pool = ProcessPoolExecutor(1)
+
+async def answer(text):
+    if text == "case-0":
+        await asyncio.get_running_loop().run_in_executor(pool, time.sleep, 900)
+    return "ok"
+"""
+    run_with_one_timeout(project, "auto", program)
 
 
 def test_blocking_code_in_an_async_target_times_out(project):
@@ -150,9 +163,16 @@ def state():
         gc.get_threshold(), gc.get_freeze_count() > 10_000, signal.getsignal(signal.SIGALRM),
     ]
 
+class Watcher:
+    def pytest_sessionstart(self):
+        self.before = state()[:5] + [sys.stdout]
+
+    def pytest_sessionfinish(self):  # the patches last only as long as the attempts
+        assert state()[:5] + [sys.stdout] == self.before
+
 sys.path.pop(0)
 before = state()
-statuses = [int(pytest.main(["evals", f"--evalgate-concurrency={width}"])) for width in (1, 2)]
+statuses = [int(pytest.main(["evals", f"--evalgate-concurrency={width}"], [Watcher()])) for width in (1, 2)]
 print(statuses, state() == before)
 """
     project.write("twice.py", script)
@@ -206,3 +226,51 @@ def test_a_killed_run_pays_again_only_for_the_call_in_flight(recorded, provider)
     stored = recorded.in_process().cli("verdict")
     assert (stored.ending, stored.usage[0]) == (("incomplete", 75), 5)
     assert recorded.gate().usage[:2] == (2, 5)
+
+
+def test_a_forked_childs_call_does_not_wait_for_the_parents(project, provider):
+    forking = """
+import multiprocessing, threading, time
+
+def answer(text):
+    threading.Thread(target=ask, args=["slow"], daemon=True).start()  # holds the whole budget
+    time.sleep(0.2)
+    child = multiprocessing.get_context("fork").Process(target=ask_with_a_new_client, args=[text])
+    child.start()
+    child.join()
+    return "ok" if child.exitcode == 0 else "no"
+
+def ask_with_a_new_client(text):
+    httpx2.post(f"{client.base_url}/v1/messages", json={"model": "m", "input": text}).raise_for_status()
+"""
+    child_asked = threading.Event()
+    provider.respond = lambda question, request: (
+        child_asked.wait(60) if question == "slow" else child_asked.set(),
+        "ok",
+    )[1]
+    project.calls(provider, HTTP_BOT + forking)
+    project.settings(token_budget=500, timeout=20)
+    project.cases(rows("hours", 1))
+    assert project.pytest("evals").status_list == ["passed"]
+
+
+def test_a_full_disk_gets_one_clear_line(project):
+    project.shop()
+    project.script({f"hours-{n}": "ok " + "x" * 5000 for n in range(100)})
+    run = project.run("bash", "-c", "ulimit -f 300 && pytest --evalgate -q --tb=no -rN", PYTHONDONTWRITEBYTECODE="1")
+    assert run.status == 75
+    assert run.words.count("evidence.jsonl can't be written (File too large)") == 1
+    assert "Traceback" not in run.out
+
+
+def test_a_folder_that_cannot_be_written_gets_one_clear_line(project):
+    project.cases(rows("hours", 1))
+    project.write(".evalgate", "a file in the folder's place")
+    project.update().refuses("can't be written")
+
+
+def test_an_update_that_cannot_write_the_baseline_does_not_say_that_it_did(project):
+    project.cases(rows("hours", 1))
+    project.write("taken", "a file in the folder's place")
+    run = project.update("--evalgate-baseline=taken/baseline.json", "--evalgate-accept=first")
+    assert (run.status, "can't be written" in run.words, "baseline written" in run.words) == (1, True, False)

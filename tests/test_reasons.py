@@ -46,10 +46,10 @@ def test_rule_category_and_command(find, expected):
     assert all(reason.message and reason.fix.endswith(":") == bool(reason.command) for reason in found)
 
 
-def test_a_run_that_saw_no_call_is_told_the_way_out_that_works():
-    assert "delete the baseline" in reasons(plan=METERED)[0].fix
-    (reason,) = reasons(plan=METERED, kind="update", cases=CASES | suite(new=1), selected=("new-0",))
-    assert (reason.fix.startswith("Check the API key"), reason.fix.endswith("say why:")) == (True, True)
+def test_a_run_with_no_call_is_told_to_check_the_key_or_give_a_reason():
+    adding_a_case = reasons(plan=METERED, kind="update", cases=CASES | suite(new=1), selected=("new-0",))
+    for (reason,) in (reasons(plan=METERED), adding_a_case):
+        assert (reason.fix.startswith("Check the API key"), reason.fix.endswith("say why:")) == (True, True)
 
 
 def test_the_critical_count_leaves_out_cases_with_no_pass():

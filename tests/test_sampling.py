@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.values import MODELS, POLICY, TODAY, baseline, failing, run_plan, sampled, suite
 
+from pytest_evalgate.gate.attempt import Call
 from pytest_evalgate.gate.baseline import Acceptance, CaseBaseline
-from pytest_evalgate.gate.evidence import Call
 from pytest_evalgate.gate.policy import CategoryLimits
 from pytest_evalgate.gate.sampling import Batch, next_batch
 from pytest_evalgate.gate.scores import smallest_standard_error
@@ -21,6 +21,7 @@ from pytest_evalgate.gate.verdict import decide
 CASES = suite(allergy=2, hours=188, tone=10)
 FLAKY = {"hours-187": {"attempts": 20, "passes": 10, "per_round": 4}}
 NOISY = run_plan(CASES, baseline=baseline(CASES, changed=FLAKY))
+ONE_CALL = {"answers": 1, "always_asked": ("m",)}
 AS_BEFORE = {"hours-187": "pf"}
 FIRST = run_plan(CASES, "update", baseline=None)
 
@@ -83,9 +84,9 @@ def test_an_update_sets_its_pilot_aside():
     assert counts(evidence, "allergy-0", "hours-0", "hours-1") == [3, 25, 10]
     assert ended_by_itself(evidence)
     new = decide(evidence).new_baseline
-    assert new.cases["allergy-0"] == CaseBaseline("allergy", "digest", 3, 3, 100)
-    assert new.cases["hours-0"] == CaseBaseline("hours", "digest", 20, 20, 100, per_round=4)
-    assert new.cases["hours-1"] == CaseBaseline("hours", "digest", 5, 0, 100)
+    assert new.cases["allergy-0"] == CaseBaseline("allergy", "digest", 3, 3, 100, **ONE_CALL)
+    assert new.cases["hours-0"] == CaseBaseline("hours", "digest", 20, 20, 100, per_round=4, **ONE_CALL)
+    assert new.cases["hours-1"] == CaseBaseline("hours", "digest", 5, 0, 100, **ONE_CALL)
     assert new.models == {"m": replace(MODELS["m"], calls=len(evidence.attempts))}
 
 
@@ -113,7 +114,7 @@ def test_an_update_records_tokens_that_no_attempt_owns():
         run_plan(suite(hours=1), "update", baseline=None), other_calls=(call,), judge_calls={"hours-0": (call,)}
     )
     assert decide(evidence).new_baseline.cases["hours-0"] == CaseBaseline(
-        "hours", "digest", 1, 1, tokens=10, judge_tokens=60
+        "hours", "digest", 1, 1, tokens=10, judge_tokens=60, answers=None
     )
 
 

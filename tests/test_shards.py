@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from support.values import POLICY, baseline, failing, run_plan, sampled, suite
 
+from pytest_evalgate.gate.attempt import Call
 from pytest_evalgate.gate.estimate import own_budget
-from pytest_evalgate.gate.evidence import Call
 from pytest_evalgate.gate.shards import merge, share
 from pytest_evalgate.gate.tokens import Tokens
 from pytest_evalgate.gate.verdict import decide

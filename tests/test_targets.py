@@ -136,6 +136,15 @@ def test_waiting_for_an_event_loop_that_other_attempts_block_is_no_timeout(app):
     assert statuses(app, answer, rows("case", 30)) == ["passed"] * 30
 
 
+def test_slow_neighbours_do_not_stretch_a_deadline(app):
+    def answer(text):
+        time.sleep({"case-0": 0.05, "case-1": 0.6, "case-2": 1.4}[text])
+        return "ok"
+
+    app.settings(timeout=1)
+    assert statuses(app, answer, rows("case", 3))[2] == "error"
+
+
 @pytest.mark.parametrize(
     ("target", "said"),
     [
@@ -179,3 +188,10 @@ def test_a_service_as_the_target(project, provider):
     written = run.out + project.read(".evalgate/evidence.jsonl")
     assert "abc-123-def-456" not in written
     assert "pin=4711" not in written
+
+
+def test_a_service_that_asks_for_a_wait_longer_than_the_timeout_is_not_waited_for(app, provider):
+    provider.respond = lambda question, request: Fails(429, headers={"retry-after": "600"})
+    app.settings(target={"url": f"{provider.url}/chat"})
+    assert statuses(app, None) == ["error", "error"]
+    assert "HTTP 429, with a request to wait 600 s" in app.report.verdict.reasons[0].message

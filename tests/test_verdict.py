@@ -11,9 +11,10 @@ from pydantic import TypeAdapter
 from support.files import REPOSITORY
 from support.values import POLICY, TODAY, baseline, failing, run_plan, sampled, suite
 
+from pytest_evalgate.gate.attempt import Call, Outcome
 from pytest_evalgate.gate.baseline import Acceptance
 from pytest_evalgate.gate.estimate import Estimate, estimate
-from pytest_evalgate.gate.evidence import Call, Evidence, Outcome, RunSummary
+from pytest_evalgate.gate.evidence import Evidence, RunSummary
 from pytest_evalgate.gate.plan import BaseRef
 from pytest_evalgate.gate.policy import CategoryLimits
 from pytest_evalgate.gate.tokens import Tokens
@@ -184,8 +185,9 @@ def test_no_call_where_the_baseline_had_them_makes_every_attempt_an_error():
     assert ending(plan, failing("allergy", 2)) == ("incomplete", 75, ["no-calls"])
     assert sampled(plan).tallies["allergy-0"] == (0, 0, 3)
     assert ending(plan, other_calls=(Call("m", Tokens(1)),))[0] == "pass"
+    assert ending(replace(plan, target_is_overridden=True))[0] == "pass"
     assert ending(replace(plan, kind="update"))[0] == "incomplete"
-    assert ending(replace(plan, kind="update", accept="any reason"))[0] == "incomplete"
+    assert ending(replace(plan, kind="update", accept="it needs no model now"))[1] == 0
     assert ending(plan, dict.fromkeys(CASES, "e"))[2] == ["errors"]
     added = replace(plan, kind="update", cases=CASES | suite(new=1), selected=("new-0",))
     assert [ending(replace(added, accept=reason))[1] for reason in ("", "needs no model")] == [75, 0]

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from pytest_evalgate.errors import UsageError
+from pytest_evalgate.gate.attempt import Attempt, Call, Outcome
 from pytest_evalgate.gate.estimate import own_budget
-from pytest_evalgate.gate.evidence import Attempt, Call, Evidence, Outcome, RunSummary, combine
+from pytest_evalgate.gate.evidence import Evidence, RunSummary, combine
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.preflight import needs_attempts
 from pytest_evalgate.gate.sampling import Job, first_jobs, next_batch
@@ -18,7 +19,6 @@ from pytest_evalgate.planning import cache_epoch
 from pytest_evalgate.project import Project
 from pytest_evalgate.runner.context import RunContext, RunOptions, open_run
 from pytest_evalgate.runner.targets import AttemptExecutor, Target
-from pytest_evalgate.stopping import Stop
 
 INTERRUPTED = "the run was interrupted"
 
@@ -41,10 +41,7 @@ def evaluate(project: Project, plan: RunPlan, target: Target, listener: Listener
     )
     with open_run(project, options) as context:
         evaluation = _Evaluation(plan, context, listener)
-        try:
-            evaluation.run(target)
-        except KeyboardInterrupt:
-            raise Interrupted(evaluation.evidence(stopped=INTERRUPTED)) from None
+        evaluation.run(target)
         return evaluation.evidence()
 
 
@@ -56,6 +53,7 @@ class _Evaluation:
         self._context = context
         self._listener = listener
         self._attempts: list[Attempt] = []
+        self._problems: list[str] = []
         self._judge_calls: dict[str, tuple[Call, ...]] = {}
         self._summary_before_judge: RunSummary | None = None
 
@@ -63,16 +61,20 @@ class _Evaluation:
         try:
             with target.start(self._context) as executor:
                 self._sample(executor)
+                # Last of all, so that the judge never spends budget that the verdict needed.
+                if not self._context.stop.reason:
+                    self._summary_before_judge = self._context.summary()  # what happens to the judge must not count
+                    self._ask_judge()
         except UsageError as error:  # the target can't be loaded, or its fixture failed
-            self._context.stop.set(Stop(excerpt(str(error), 1000)))
-        # Last of all, so that the judge never spends budget that the verdict needed.
-        if not self._context.stop.reason:
-            self._summary_before_judge = self._context.summary()  # nothing that happens to the judge may count
-            self._ask_judge()
+            self._problems.append(excerpt(str(error), 1000))
+        except KeyboardInterrupt:
+            self._problems.append(INTERRUPTED)
+            raise Interrupted(self.evidence()) from None
 
-    def evidence(self, stopped: str | None = None) -> Evidence:
-        own = RunSummary(len(self._attempts), stopped=(stopped,) if stopped else (), judge_calls=self._judge_calls)
-        summary = combine([own, self._summary_before_judge or self._context.summary()])
+    def evidence(self) -> Evidence:
+        own = RunSummary(len(self._attempts), stopped=tuple(self._problems), judge_calls=self._judge_calls)
+        from_context = self._summary_before_judge or self._context.summary()
+        summary = combine([own, from_context, *self._context.worker_summaries])
         return Evidence(self._plan, tuple(self._attempts), summary)
 
     def _sample(self, executor: AttemptExecutor) -> None:

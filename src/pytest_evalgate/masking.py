@@ -2,66 +2,117 @@
 
 import json
 import os
+import re
 import threading
+from collections.abc import Iterator
+from urllib.parse import unquote
 
-SECRET_NAME_ENDINGS = ("KEY", "TOKEN", "SECRET", "PASSWORD")
+SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSWORD", "PASS")  # anywhere in a variable's name, as a word
+SECRET_ENDINGS = ("KEY", "TOKEN", "SECRET", "PASSWORD")  # at its end, even inside a word
 MIN_SECRET_LENGTH = 12
+MIN_PASSWORD_LENGTH = 8  # for a value that mixes letters and digits, and so is no ordinary word or number
+MAX_SECRETS = 1000  # an app may sign each request with a new token
 MASK = "[masked]"
+
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)([^\s/]{1,500})@")
 
 
 class _Secrets:
-    """The secrets seen so far. None is ever forgotten, since text that holds it may still be written."""
+    """The secrets seen so far. They outlive the run, since text that holds one may still be written."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._values: list[str] = []
+        self._from_environment: set[str] = set()
+        self._from_requests: dict[str, None] = {}  # oldest first
+        self._spellings: list[str] = []
         self._environment_size = -1
-        self._secret_variables: dict[str, str] = {}
+        self._watched_variables: dict[str, str] = {}
 
-    def learn(self, *more: str) -> None:
-        """Remember the environment's secrets, and `more`."""
+    def learn_environment(self) -> None:
+        environment = dict(os.environ)
+        watched = {}
+        secrets = set()
+        for name, value in environment.items():
+            if _is_secret_name(name):
+                watched[name] = value
+                secrets.add(value)
+            if "://" in value:
+                watched[name] = value
+                secrets.update(passwords_in_urls(value))
         with self._lock:
-            environment = dict(os.environ)
-            variables = {name: value for name, value in environment.items() if _is_secret_name(name)}
-            values = set(self._values)
-            for value in (*variables.values(), *more):
-                values.update(_spellings(value.strip()))
-            # Longest first, since one secret may hold another.
-            self._values = sorted(values, key=len, reverse=True)
+            self._from_environment |= secrets
             self._environment_size = len(environment)
-            self._secret_variables = variables
+            self._watched_variables = watched
+            self._list_spellings()
 
-    def mask(self, text: str) -> str:
+    def learn(self, secret: str) -> None:
+        if secret in self._from_requests:
+            return
+        with self._lock:
+            self._from_requests[secret] = None
+            if len(self._from_requests) > MAX_SECRETS:
+                del self._from_requests[next(iter(self._from_requests))]
+            self._list_spellings()
+
+    def known(self) -> list[str]:
         if self._environment_changed():  # the app may load a .env file at any time
-            self.learn()
-        for secret in self._values:
-            text = text.replace(secret, MASK)
-        return text
+            self.learn_environment()
+        return self._spellings
+
+    def _list_spellings(self) -> None:
+        spellings: set[str] = set()
+        for secret in (*self._from_environment, *self._from_requests):
+            spellings.update(_spellings(secret.strip()))
+        # Longest first, since one secret may hold another.
+        self._spellings = sorted(spellings, key=len, reverse=True)
 
     def _environment_changed(self) -> bool:
         if len(os.environ) != self._environment_size:
             return True
-        return any(os.environ.get(name) != value for name, value in self._secret_variables.items())
+        return any(os.environ.get(name) != value for name, value in self._watched_variables.items())
 
 
 def _is_secret_name(name: str) -> bool:
-    return name.upper().endswith(SECRET_NAME_ENDINGS)
+    words = re.findall("[A-Z]+", name.upper())
+    return name.upper().endswith(SECRET_ENDINGS) or any(word in SECRET_WORDS for word in words)
+
+
+def passwords_in_urls(text: str) -> Iterator[str]:
+    for _, password in _URL_PASSWORD.findall(text):
+        yield password
+        yield unquote(password)
 
 
 def _spellings(secret: str) -> list[str]:
-    """The secret as it is, and as it looks inside JSON text."""
-    if len(secret) < MIN_SECRET_LENGTH:
+    """The secret as it is, and as it looks inside JSON text. None if masking it would hide ordinary text."""
+    is_mixed = any(map(str.isdigit, secret)) and any(map(str.isalpha, secret))
+    if len(secret) < (MIN_PASSWORD_LENGTH if is_mixed else MIN_SECRET_LENGTH):
         return []
     return [secret, json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]]
 
 
 _secrets = _Secrets()
-learn_secrets = _secrets.learn
-mask = _secrets.mask
+learn_environment = _secrets.learn_environment
+learn_secret = _secrets.learn
+
+
+def holds_a_secret(text: str) -> bool:
+    return any(secret in text for secret in _secrets.known())
+
+
+def mask(text: str) -> str:
+    """The text without the known secrets, and without the password of any URL."""
+    for secret in _secrets.known():
+        text = text.replace(secret, MASK)
+    if "@" in text:
+        text = _URL_PASSWORD.sub(rf"\1{MASK}@", text)
+    return text
 
 
 def excerpt(text: str, limit: int) -> str:
     """Masked text that UTF-8 can encode. Past the limit, the start and the end are kept."""
+    if not text:
+        return text
     text = mask(text)
     if len(text) > limit:
         tail = limit // 4
@@ -72,5 +123,5 @@ def excerpt(text: str, limit: int) -> str:
 
 
 def quote(value: object, limit: int = 200) -> str:
-    """An excerpt of the value as JSON, for a message."""
+    """An excerpt of the value as JSON."""
     return excerpt(json.dumps(value, ensure_ascii=False, default=str), limit)

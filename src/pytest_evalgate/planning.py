@@ -19,6 +19,7 @@ from pytest_evalgate.suite.check_source import check_source
 from pytest_evalgate.suite.digest import case_digest, fingerprint
 from pytest_evalgate.suite.files import relative_name
 from pytest_evalgate.suite.loader import Entry
+from pytest_evalgate.suite.settings import Settings
 
 NO_JUDGE = 'Rubrics were skipped: there is no judge. Set judge = { model = "..." } in [tool.evalgate].'
 
@@ -36,6 +37,7 @@ class RunRequest:
     fresh: bool = False
     needs_whole_suite: bool = False
     baseline_is_overridden: bool = False
+    target_is_overridden: bool = False
     command: str = "pytest"
 
 
@@ -52,8 +54,10 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
         selected = cases_to_measure(baseline, cases, policy)
     elif request.shard:
         selected = share(cases, request.shard)
+    elif request.selected is None:
+        selected = tuple(cases)
     else:
-        selected = request.selected or tuple(cases)
+        selected = request.selected
 
     notes = list(project.suite.notes)
     if settings.judge is None and any(entry.case.rubric for entry in project.suite.entries.values()):
@@ -88,6 +92,7 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
         commit=checkout.commit,
         state=state,
         target=target,
+        target_is_overridden=request.target_is_overridden,
         command=request.command,
         folder=checkout.folder,
         notes=tuple(notes),
@@ -106,11 +111,10 @@ def cache_epoch(baseline: Baseline | None, new_reason: str = "") -> str:
 
 def _case_infos(project: Project) -> dict[str, CaseInfo]:
     sources = {name: check_source(check) for name, check in project.custom_checks.items()}
-    has_judge = project.settings.judge is not None
-    return {name: _case_info(entry, sources, has_judge) for name, entry in project.suite.entries.items()}
+    return {name: _case_info(entry, sources, project.settings) for name, entry in project.suite.entries.items()}
 
 
-def _case_info(entry: Entry, check_sources: Mapping[str, str], has_judge: bool) -> CaseInfo:
+def _case_info(entry: Entry, check_sources: Mapping[str, str], settings: Settings) -> CaseInfo:
     case = entry.case
     question = " / ".join(case.turns) or case.input
     if not isinstance(question, str):
@@ -118,12 +122,12 @@ def _case_info(entry: Entry, check_sources: Mapping[str, str], has_judge: bool) 
     quarantine = case.quarantine
     return CaseInfo(
         category=case.category,
-        digest=case_digest(case, check_sources),
+        digest=case_digest(case, check_sources, settings.reply_field),
         critical=entry.critical,
         file=entry.file,
         line=entry.line,
         question=excerpt(question, 1000),
-        judged=has_judge and bool(case.rubric),
+        judged=settings.judge is not None and bool(case.rubric),
         quarantine=quarantine.until if quarantine else None,
         quarantine_reason=excerpt(quarantine.reason, 200) if quarantine else "",
     )

@@ -217,7 +217,17 @@ def watch_for_stuck_threads(is_stuck: Callable[[], bool]) -> None:
 
 
 def _any_thread_is_stuck() -> bool:
-    return any(is_stuck() for is_stuck in _stuck_thread_tests)
+    if not _stuck_thread_tests:
+        return False
+    return any(is_stuck() for is_stuck in _stuck_thread_tests) or bool(_child_processes())
+
+
+def _child_processes() -> list[Any]:
+    """A process pool's thread waits for these. They can't be traced to an attempt, but idle ones exit at once."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing is None:
+        return []
+    return list(multiprocessing.active_children())
 
 
 def exit_despite_stuck_threads(status: int) -> None:
@@ -232,6 +242,8 @@ def exit_despite_stuck_threads(status: int) -> None:
         if not _any_thread_is_stuck():
             return
         try:
+            for child in _child_processes():  # or an atexit function would wait for it
+                child.terminate()
             atexit._run_exitfuncs()
             sys.stdout.flush()
             sys.stderr.flush()

@@ -11,7 +11,7 @@ from pytest_evalgate import process
 from pytest_evalgate.errors import UsageError, did_you_mean
 from pytest_evalgate.locate import ProjectLocation
 from pytest_evalgate.store.folder import OutputFolder
-from pytest_evalgate.suite.checks import CustomChecks
+from pytest_evalgate.suite.checks.grader import CustomChecks
 from pytest_evalgate.suite.loader import Suite, load_suite
 from pytest_evalgate.suite.settings import Settings, load_settings
 

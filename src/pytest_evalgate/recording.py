@@ -1,12 +1,13 @@
 """What a run leaves on disk: its evidence as it arrives, then its history, its reports and any new baseline."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from pytest_evalgate.gate import shards
+from pytest_evalgate.gate.attempt import Attempt
 from pytest_evalgate.gate.evidence import Evidence, RunSummary, combine
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.preflight import preflight_reasons
@@ -20,10 +21,11 @@ from pytest_evalgate.report import github
 from pytest_evalgate.report.files import write_reports
 from pytest_evalgate.report.model import Report, build_report
 from pytest_evalgate.runner.attempt import AttemptResult
+from pytest_evalgate.stopping import Stop
 from pytest_evalgate.store.baseline_file import format_baseline
 from pytest_evalgate.store.database import Database
 from pytest_evalgate.store.evidence_file import EvidenceWriter, StoredRun, read_evidence
-from pytest_evalgate.store.folder import write_atomically
+from pytest_evalgate.store.folder import cannot_write, write_atomically
 from pytest_evalgate.store.history import History
 
 
@@ -39,7 +41,9 @@ class Recorder(Listener):
         if not fresh:
             self._database = self._open_files.enter_context(Database(self._output.database))
             self._history = History(self._database)
+        self.attempts: list[Attempt] = []
         self._opinions: list[Opinion] = []
+        self._write_error: Stop | None = None
         self._failure_is_remembered = False
 
     def with_earlier_failures(self, plan: RunPlan) -> RunPlan:
@@ -55,13 +59,14 @@ class Recorder(Listener):
         """Instead of `start` and a run: the evidence of the shards under this folder, as one run's."""
         evidence, opinions = _merge_shards(plan, folder)
         self.start(evidence.plan)
-        self._writer.write(evidence.attempts)
+        self._write(evidence.attempts)
         self.opinions_given(opinions)
         return evidence
 
     def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
         attempts = [result.attempt for result in results]
-        self._writer.write(attempts)
+        self.attempts += attempts
+        self._write(attempts)
         if self._history is None or self._failure_is_remembered:
             return
         # At once, so that cancelling the run doesn't make the failure go away.
@@ -71,24 +76,36 @@ class Recorder(Listener):
 
     def opinions_given(self, opinions: Sequence[Opinion]) -> None:
         self._opinions += opinions
-        self._writer.write(opinions)
+        self._write(opinions)
 
-    def with_notes(self, evidence: Evidence) -> Evidence:
-        """The evidence, with whatever went wrong with the database."""
-        if self._database is None or not self._database.notes:
-            return evidence
-        notes = RunSummary(notes=tuple(self._database.notes))
-        return replace(evidence, summary=combine([evidence.summary_so_far, notes]))
+    def reason_to_stop(self) -> Stop | None:
+        return self._write_error
+
+    def with_problems(self, evidence: Evidence) -> Evidence:
+        """The evidence, with whatever went wrong with the files."""
+        problems = RunSummary(
+            stopped=(self._write_error.message,) if self._write_error else (),
+            notes=tuple(self._database.notes) if self._database and not self._write_error else (),
+        )
+        return replace(evidence, summary=combine([evidence.summary_so_far, problems]))
 
     def finish(self, evidence: Evidence, verdict: Verdict) -> Report:
         """Mark the evidence as whole, and add the run to the history."""
-        self._writer.write([evidence.summary_so_far])
+        self._write([evidence.summary_so_far])
         if self._history and evidence.attempts:
             self._history.record(evidence, verdict)
         return build_report(evidence, verdict, self._opinions, self._history)
 
     def close(self) -> None:
         self._open_files.close()
+
+    def _write(self, records: Iterable[Attempt | Opinion | RunSummary]) -> None:
+        if self._write_error:
+            return
+        try:
+            self._writer.write(records)
+        except OSError as error:
+            self._write_error = Stop(cannot_write(error, self._output.evidence))
 
 
 def _merge_shards(plan: RunPlan, folder: Path) -> StoredRun:

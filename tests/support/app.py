@@ -93,7 +93,7 @@ class App(ProjectFiles):
         with closing(Recorder(project, plan.fresh)) as recorder:
             plan = recorder.with_earlier_failures(plan)
             recorder.start(plan)
-            evidence = recorder.with_notes(evaluate(project, plan, target, recorder))
+            evidence = recorder.with_problems(evaluate(project, plan, target, recorder))
             report = recorder.finish(evidence, decide(evidence))
         publish(project, report)
         return report

@@ -17,6 +17,8 @@ class Says:
     tool: tuple | None = None  # (name, arguments)
     cut: bool = False  # a stream ends early
     tokens: int = 100
+    stop_reason: str = "end_turn"  # of the Messages API
+    pause: object = None  # called after a stream's first text
 
 
 @dataclass
@@ -90,7 +92,18 @@ class _Handler(BaseHTTPRequestHandler):
         whole, events = api(said, request["model"])
         if not request.get("stream"):
             return self.send(200, whole)
+        if said.pause:
+            return self.send_in_two_parts(events[:3], said.pause, events[3:])
         return self.send(200, "".join(map(_event, events[:-1] if said.cut else events)), {}, "text/event-stream")
+
+    def send_in_two_parts(self, first, pause, rest):
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.send_header("connection", "close")
+        self.end_headers()
+        self.wfile.write("".join(map(_event, first)).encode())
+        pause()
+        self.wfile.write("".join(map(_event, rest)).encode())
 
     def send(self, status, body, headers=None, kind="application/json"):
         data = gzip.compress((body if isinstance(body, str) else json.dumps(body)).encode())
@@ -137,8 +150,8 @@ def _messages(said, model):
                 {"type": "content_block_delta", "index": 1, "delta": {"type": "input_json_delta", "partial_json": half}}
             )
         events.append({"type": "content_block_stop", "index": 1})
-    events.append({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 10}})
-    return whole | {"stop_reason": "end_turn"}, [*events, {"type": "message_stop"}]
+    events.append({"type": "message_delta", "delta": {"stop_reason": said.stop_reason}, "usage": {"output_tokens": 10}})
+    return whole | {"stop_reason": said.stop_reason}, [*events, {"type": "message_stop"}]
 
 
 def _chat(said, model):

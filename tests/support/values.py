@@ -3,8 +3,9 @@
 import datetime
 from dataclasses import replace
 
+from pytest_evalgate.gate.attempt import Attempt, Call, Outcome
 from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, ModelUse
-from pytest_evalgate.gate.evidence import Attempt, Call, Evidence, Outcome, RunSummary
+from pytest_evalgate.gate.evidence import Evidence, RunSummary
 from pytest_evalgate.gate.plan import CaseInfo, RunPlan
 from pytest_evalgate.gate.policy import Policy
 from pytest_evalgate.gate.sampling import first_jobs, next_batch
@@ -25,9 +26,12 @@ def suite(**sizes):
 
 
 def baseline(cases, policy=POLICY, tokens=0, changed=None):
-    """Every case passes 5 of 5, but for the `changed` fields of some."""
+    """Every case passes 5 of 5, but for the `changed` fields of some. Its model calls aren't counted by case."""
     lines = {
-        name: replace(CaseBaseline(case.category, case.digest, 5, 5, tokens), **(changed or {}).get(name, {}))
+        name: replace(
+            CaseBaseline(case.category, case.digest, 5, 5, tokens, answers=None if tokens else 0),
+            **(changed or {}).get(name, {}),
+        )
         for name, case in cases.items()
     }
     return Baseline(policy, lines, models=MODELS if tokens else {})

@@ -52,6 +52,9 @@ class CaseBaseline:
     judge_tokens: int = 0
     per_round: int = 1  # attempts in each round of a gate run: more for a flaky case
     quarantine: datetime.date | None = None
+    answers: int | None = 0  # the fewest answered model calls in any attempt; None if they couldn't be counted
+    always_asked: tuple[str, ...] = ()  # the models that every attempt asked for
+    crashes: bool = False  # in every attempt
 
     @property
     def pass_count(self) -> PassCount:
@@ -88,6 +91,8 @@ class Baseline:
     commit: str | None = None
     models: dict[str, ModelUse] = field(default_factory=dict)
     accepted: tuple[Acceptance, ...] = ()
+    requested_models: tuple[str, ...] = ()  # as the requests name them; `models` has the responses' names
+    has_format_1_scores: bool = False  # until an update measures everything
 
     @cached_property
     def score(self) -> Fraction:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from pytest_evalgate.gate.baseline import Baseline, CaseIdentity, mean_score
+from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, CaseIdentity, mean_score
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.policy import Policy
 from pytest_evalgate.wording import count, first_few, unique
@@ -108,9 +108,34 @@ def baseline_changes(old: Baseline, new: Baseline) -> list[Change]:
     changes = case_changes(old.cases, new.cases)
     changes += policy_changes(old.policy, new.policy, new.cases)
     changes += score_changes(old, new)
-    if old.models and not new.models:
-        changes.append(Change("no model call is intercepted any more", lowers_bar=True))
+    changes += _model_call_changes(old, new)
+    changes += new_crashes(old.cases, new.cases)
     return changes
+
+
+def _model_call_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
+    if old.models and not new.models:
+        yield Change("no model call is intercepted any more", lowers_bar=True)
+        return
+    kept = [name for name in new.cases if name in old.cases]
+    without_calls = tuple(name for name in kept if old.cases[name].answers and not new.cases[name].answers)
+    if without_calls:
+        yield Change("stopped calling a model in", lowers_bar=True, cases=without_calls)
+
+    has_a_new_model = any(model not in old.requested_models for model in new.requested_models)
+    if has_a_new_model:
+        return
+    needed: set[str] = set()
+    for name in kept:
+        needed.update(old.cases[name].always_asked)
+    for model in sorted(needed - set(new.requested_models)):
+        yield Change(f"stopped asking for {model}", lowers_bar=True)
+
+
+def new_crashes(old: Mapping[str, CaseBaseline], new: Mapping[str, CaseBaseline]) -> Iterator[Change]:
+    crashing = tuple(name for name, case in new.items() if case.crashes and not (name in old and old[name].crashes))
+    if crashing:
+        yield Change("the app always crashes in", lowers_bar=True, cases=crashing)
 
 
 def changes_since_base(plan: RunPlan) -> list[Change]:

@@ -4,64 +4,16 @@ The field names are keys in the evidence file.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
+from pytest_evalgate.gate.attempt import Attempt, Call, Outcome
+from pytest_evalgate.gate.hidden_errors import AttemptId, HiddenError, find_hidden_errors
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.gate.tokens import Tokens
 from pytest_evalgate.wording import unique
-
-NO_CALL_INTERCEPTED = "no model call was intercepted, but the app made them when the baseline was recorded"
-
-
-class Outcome(StrEnum):
-    """How an attempt ended. The values are those in the evidence file."""
-
-    PASS = "pass"
-    FAIL = "miss"  # the app replied, and a check didn't hold
-    ERROR = "error"  # nothing can be said about the reply: a timeout, an outage or an exception
-
-
-@dataclass(frozen=True, slots=True)
-class Call:
-    """One answered model call."""
-
-    model: str
-    tokens: Tokens
-    seconds: float = 0.0
-    replayed: bool = False
-    guessed: bool = False  # the provider gave no usage, so the tokens come from the text's length
-    changed: bool = False  # a response was cached for this attempt, but to another request
-
-
-@dataclass(frozen=True, slots=True)
-class Attempt:
-    """One try of one case."""
-
-    case: str
-    number: int  # from 0; below 0 for the pilot, which is never scored
-    outcome: Outcome
-    problems: tuple[str, ...] = ()
-    reply: str = ""
-    seconds: float = 0.0
-    calls: tuple[Call, ...] = ()
-
-    @property
-    def tokens(self) -> int:
-        """What the attempt costs when it is live."""
-        return total_tokens(self.calls)
-
-    @property
-    def is_pilot(self) -> bool:
-        return self.number < 0
-
-
-def total_tokens(calls: Iterable[Call]) -> int:
-    return sum(call.tokens.total for call in calls)
 
 
 @dataclass(frozen=True)
@@ -140,30 +92,33 @@ class Evidence:
         return [*calls, *self.summary_so_far.other_calls]
 
     @cached_property
-    def calls_vanished(self) -> bool:
-        """Whether no model call was intercepted where the baseline had them. The app may be hiding a missing key."""
-        baseline = self.plan.baseline
-        if not self.plan.mode.uses_baseline or not baseline or not baseline.models or self.app_calls:
-            return False
-        for attempt in self.attempts:
-            if attempt.outcome == Outcome.ERROR:
-                continue
-            if attempt.case in baseline.cases:
-                if baseline.cases[attempt.case].tokens:
-                    return True
-            elif not self.plan.accept:  # with a reason, a new case may need no model
-                return True
-        return False
+    def served_calls(self) -> list[Call]:
+        """The app's calls that a model worked on."""
+        return [call for call in self.app_calls if call.was_served]
+
+    @cached_property
+    def _as_made(self) -> dict[str, list[Attempt]]:
+        grouped = defaultdict(list)
+        for attempt in sorted(self.attempts, key=attrgetter("number")):
+            grouped[attempt.case].append(attempt)
+        return dict(grouped)
+
+    @cached_property
+    def hidden_errors(self) -> dict[AttemptId, HiddenError]:
+        return find_hidden_errors(self.plan, self._as_made, self.app_calls)
 
     @cached_property
     def by_case(self) -> dict[str, list[Attempt]]:
         """Each case's attempts in order, with the outcomes that they count as."""
-        grouped = defaultdict(list)
-        for attempt in sorted(self.attempts, key=attrgetter("number")):
-            if self.calls_vanished and attempt.outcome != Outcome.ERROR:
-                attempt = replace(attempt, outcome=Outcome.ERROR, problems=(NO_CALL_INTERCEPTED,))
-            grouped[attempt.case].append(attempt)
-        return dict(grouped)
+        if not self.hidden_errors:
+            return self._as_made
+        return {name: list(map(self._as_it_counts, attempts)) for name, attempts in self._as_made.items()}
+
+    def _as_it_counts(self, attempt: Attempt) -> Attempt:
+        hidden = self.hidden_errors.get((attempt.case, attempt.number))
+        if hidden is None:
+            return attempt
+        return replace(attempt, outcome=Outcome.ERROR, problems=(hidden.message,), crashed=False)
 
     @cached_property
     def tallies(self) -> dict[str, Tally]:

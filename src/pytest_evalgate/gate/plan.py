@@ -56,6 +56,7 @@ class RunPlan:
     commit: str | None = None
     state: str | None = None  # a hash of the git tree and the target; None if a tracked file is modified
     target: str = ""
+    target_is_overridden: bool = False  # on the command line
     earlier: tuple[str, ...] = ()  # the failed verdicts that this state got before
     command: str = "pytest"  # how to reach this project, for advice on what to run next
     folder: str = ""  # the project's root, from the top of the repository

@@ -8,8 +8,9 @@ No round picks cases by whether they failed, which would be retrying until green
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from pytest_evalgate.gate.attempt import Attempt, Outcome, total_tokens
 from pytest_evalgate.gate.estimate import estimate
-from pytest_evalgate.gate.evidence import Attempt, Evidence, Outcome, total_tokens
+from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.scores import GroupScore, group_scores
 

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from pytest_evalgate.gate.attempt import Attempt
 from pytest_evalgate.gate.baseline import suite_hash
-from pytest_evalgate.gate.evidence import Attempt, Evidence, RunSummary, combine
+from pytest_evalgate.gate.evidence import Evidence, RunSummary, combine
 from pytest_evalgate.gate.plan import CaseInfo, RunPlan
 
 

@@ -1,13 +1,14 @@
 """What an update measures and records. The bar rises by itself, and falls only with a stated reason."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from pytest_evalgate.gate.attempt import Attempt, total_tokens
 from pytest_evalgate.gate.baseline import Acceptance, Baseline, CaseBaseline, ModelUse
-from pytest_evalgate.gate.changes import Change, baseline_changes, case_changes
-from pytest_evalgate.gate.evidence import Evidence, total_tokens
+from pytest_evalgate.gate.changes import Change, baseline_changes, case_changes, new_crashes
+from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import CaseInfo
 from pytest_evalgate.gate.policy import Policy
 from pytest_evalgate.gate.sampling import attempts_per_round, has_both_outcomes
@@ -40,15 +41,21 @@ def _suite_or_policy_changed(old: Baseline, cases: Mapping[str, CaseInfo], polic
 def plan_update(evidence: Evidence) -> Update:
     plan = evidence.plan
     old = plan.baseline
-    new = Baseline(plan.policy, plan.recorded | _measured_cases(evidence), plan.commit, _model_use(evidence))
+    new = Baseline(
+        policy=plan.policy,
+        cases=plan.recorded | _measured_cases(evidence),
+        commit=plan.commit,
+        models=_model_use(evidence),
+        requested_models=tuple(sorted({call.asked_for for call in evidence.app_calls})),
+    )
 
     if old is None:
-        changes = [Change("added", lowers_bar=False, cases=plan.selected)]
+        changes = [Change("added", lowers_bar=False, cases=plan.selected), *new_crashes({}, new.cases)]
     else:
         new = replace(new, accepted=old.accepted)
         after_an_edit = _suite_or_policy_changed(old, plan.cases, plan.policy)
-        if after_an_edit:  # most cases keep their old figures
-            new = replace(new, commit=old.commit, models=old.models or new.models)
+        if after_an_edit and not plan.is_whole_suite:
+            new = _with_figures_kept_from(old, new)
         changes = baseline_changes(old, new)
         if new.score < old.score and not after_an_edit and not plan.accept:
             return Update(None, changes)  # or small drops would pile up
@@ -58,6 +65,17 @@ def plan_update(evidence: Evidence) -> Update:
         acceptance = Acceptance(plan.accept, plan.date, (*waived, CACHE_CLEARED))
         new = replace(new, accepted=(*new.accepted, acceptance))
     return Update(new, changes)
+
+
+def _with_figures_kept_from(old: Baseline, new: Baseline) -> Baseline:
+    """For an update that left most cases as they were."""
+    return replace(
+        new,
+        commit=old.commit,
+        models=old.models or new.models,
+        requested_models=tuple(sorted({*old.requested_models, *new.requested_models})),
+        has_format_1_scores=old.has_format_1_scores,
+    )
 
 
 def _measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
@@ -83,12 +101,22 @@ def _measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
             judge_tokens=total_tokens(summary.judge_calls.get(name, ())),
             per_round=per_round,
             quarantine=case.quarantine,
+            answers=_fewest_answers(attempts, has_unowned_calls=bool(summary.other_calls)),
+            always_asked=tuple(sorted(set.intersection(*(attempt.models_needed for attempt in attempts)))),
+            crashes=all(attempt.crashed for attempt in attempts),
         )
     return measured
 
 
+def _fewest_answers(attempts: Sequence[Attempt], has_unowned_calls: bool) -> int | None:
+    fewest = min(attempt.answers for attempt in attempts)
+    if fewest == 0 and has_unowned_calls:  # any of those may have been for this case
+        return None
+    return fewest
+
+
 def _model_use(evidence: Evidence) -> dict[str, ModelUse]:
     tokens_by_model = defaultdict(list)
-    for call in evidence.app_calls:
+    for call in evidence.served_calls:
         tokens_by_model[call.model].append(call.tokens)
     return {model: ModelUse(len(calls), mean_tokens(calls)) for model, calls in sorted(tokens_by_model.items())}

@@ -1,15 +1,16 @@
-"""What a failed model call means for the run, and when to try it again."""
+"""Why a model call got no answer, and what that means for the run."""
 
-import json
-from contextlib import suppress
 from typing import NamedTuple
 
-from pytest_evalgate.llm.http import HttpResponse
+from pytest_evalgate.gate.attempt import CallOutcome
+from pytest_evalgate.llm.http import HttpResponse, ResponseTooLarge
+from pytest_evalgate.llm.reading import Reading
 from pytest_evalgate.masking import excerpt
 
-MAX_TRIES = 3
-MAX_RETRY_WAIT = 60.0  # seconds
+BAD_REQUEST_STATUSES = (400, 413, 422)
 
+# The client gave up waiting for the response, after a time that the app chose.
+_READ_TIMEOUTS = ("ReadTimeout", "ReadTimeoutError", "SocketTimeoutError")
 _SPEND_LIMIT_SIGNS = (
     b"spend_limit_reached",
     b"You have reached your specified",
@@ -33,49 +34,50 @@ class Fault(NamedTuple):
     """Why a model call got no whole answer."""
 
     message: str
+    outcome: CallOutcome = CallOutcome.FAILED
     transient: bool = False  # another try may succeed
     fatal: bool = False  # every further call would fail too
-    overloaded: bool = False  # the provider asks for fewer calls at once
+    overloaded: bool = False  # there should be fewer calls at once
+
+    @property
+    def may_be_excused(self) -> bool:
+        return self.outcome != CallOutcome.FAILED
 
 
-def fault_in(response: HttpResponse, model: str) -> Fault:
-    """For any response but a complete 200."""
+def abandoned(model: str) -> Fault:
+    return Fault(f"the app stopped waiting for its call to {model}", CallOutcome.ABANDONED)
+
+
+def fault_in(response: HttpResponse, reading: Reading, model: str) -> Fault:
+    """For a response that holds no answer."""
     if response.error:
-        detail = excerpt(f"{type(response.error).__name__}: {response.error}", 200)
-        return Fault(f"the call to {model} got no answer ({detail})", transient=True)
+        return _fault_for_error(response.error, model)
+    providers_words = ""
+    if reading.error_message and response.status != 401:  # which may echo a part of the key that masking won't know
+        providers_words = f" ({excerpt(reading.error_message, 200)})"
     if response.status == 200:
-        return Fault(f"the answer from {model} was cut short or unreadable", transient=True)
+        return Fault(
+            f"the response from {model} was cut short, or is no model's answer{providers_words}", transient=True
+        )
 
-    message = f"the call to {model} got HTTP {response.status}{_providers_words(response)}"
+    message = f"the call to {model} got HTTP {response.status}{providers_words}"
     if any(sign in response.body for sign in _SPEND_LIMIT_SIGNS):
         return Fault(f"{message}. {_ADD_CREDIT}", fatal=True)
     if response.status in _FIX_BY_STATUS:
         return Fault(f"{message}. {_FIX_BY_STATUS[response.status]}", fatal=True)
+    if response.status in BAD_REQUEST_STATUSES:
+        return Fault(message, CallOutcome.REJECTED)
     may_pass = response.status in (408, 409, 429) or response.status >= 500
     told_not_to_retry = response.headers.get("x-should-retry") == "false"
     return Fault(message, transient=may_pass and not told_not_to_retry, overloaded=response.status in (429, 503, 529))
 
 
-def _providers_words(response: HttpResponse) -> str:
-    if response.status == 401:  # it may echo part of the key, which masking would not recognise
-        return ""
-    try:
-        return f" ({excerpt(json.loads(response.body)['error']['message'], 200)})"
-    except (ValueError, LookupError, TypeError):
-        return ""
-
-
-def retry_wait(response: HttpResponse, tries: int) -> float:
-    """The seconds to wait after this many tries."""
-    for header, seconds_per_unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        with suppress(KeyError, ValueError):
-            asked = float(response.headers[header]) * seconds_per_unit
-            return max(0.0, min(asked, MAX_RETRY_WAIT))
-    first_wait = 1.0 if response.status == 429 else 0.2
-    return first_wait * max(tries, 1)
-
-
-def refusal(message: str) -> HttpResponse:
-    """Our own "no". The SDKs raise on it at once, where they would retry an exception as a connection error."""
-    body = json.dumps({"type": "error", "error": {"type": "evalgate_refused", "message": message}})
-    return HttpResponse(402, body.encode(), {"content-type": "application/json", "x-should-retry": "false"})
+def _fault_for_error(error: Exception, model: str) -> Fault:
+    if type(error).__name__ in _READ_TIMEOUTS:
+        return Fault(f"the app's own timeout ended its call to {model}", CallOutcome.ABANDONED)
+    detail = excerpt(f"{type(error).__name__}: {error}", 200)
+    return Fault(
+        f"the call to {model} got no answer ({detail})",
+        transient=not isinstance(error, ResponseTooLarge),
+        overloaded="Too many open files" in detail,
+    )

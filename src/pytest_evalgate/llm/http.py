@@ -1,7 +1,19 @@
 """HTTP messages, in a form that belongs to no HTTP library."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterable, Iterable, Mapping
 from dataclasses import dataclass, field
+
+MAX_RESPONSE_BYTES = 50_000_000
+# They describe the bytes on the wire, and the app gets the body decompressed.
+WIRE_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
+_STREAM_TYPES = ("event-stream", "eventstream", "ndjson")
+
+
+class ResponseTooLarge(Exception):
+    """A model's response went past the limit, as one that never ends would."""
+
+    def __init__(self) -> None:
+        super().__init__(f"the response is over the limit of {MAX_RESPONSE_BYTES:,} bytes")
 
 
 @dataclass(frozen=True)
@@ -18,10 +30,44 @@ class HttpResponse:
     """A response with its body decompressed, or the error that came instead."""
 
     status: int  # 0 if no response came
-    body: bytes = b""
+    body: bytes = b""  # a live stream's is not read yet
     headers: Mapping[str, str] = field(default_factory=dict)  # looked up by lower-case name
     error: Exception | None = None
+    from_a_mock: bool = False  # it didn't come over the network
 
     @property
     def content_type(self) -> str:
         return self.headers.get("content-type", "")
+
+    @property
+    def is_stream(self) -> bool:
+        return self.status == 200 and any(kind in self.content_type for kind in _STREAM_TYPES)
+
+
+class BodyBuffer:
+    """Gathers a response's body, up to the limit."""
+
+    def __init__(self) -> None:
+        self._bytes = bytearray()
+
+    def add(self, chunk: bytes) -> None:
+        if len(self._bytes) + len(chunk) > MAX_RESPONSE_BYTES:
+            raise ResponseTooLarge
+        self._bytes += chunk
+
+    def contents(self) -> bytes:
+        return bytes(self._bytes)
+
+
+def read_body(chunks: Iterable[bytes]) -> bytes:
+    body = BodyBuffer()
+    for chunk in chunks:
+        body.add(chunk)
+    return body.contents()
+
+
+async def read_body_async(chunks: AsyncIterable[bytes]) -> bytes:
+    body = BodyBuffer()
+    async for chunk in chunks:
+        body.add(chunk)
+    return body.contents()

@@ -104,7 +104,7 @@ class CallLimiter:
             self._admit_or_refuse(ticket)
 
     def _provider_is_full(self) -> bool:
-        return self._concurrency.rate_limited and len(self._in_flight) >= self._concurrency.limit
+        return self._concurrency.limits_calls and len(self._in_flight) >= self._concurrency.limit
 
     def _prompt_cache_is_warming(self, size: CallSize) -> bool:
         """The first call with a prefix goes alone, so that the others can read what it wrote."""

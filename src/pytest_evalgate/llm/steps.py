@@ -3,14 +3,15 @@
 The interceptor yields these steps and never blocks itself, so one piece of code serves every HTTP library.
 """
 
-import sys
 import time
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Iterator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from pytest_evalgate.llm.http import HttpResponse
+from pytest_evalgate.llm.stream import LiveStream
 
 
 class WaitForTurn(NamedTuple):
@@ -20,7 +21,7 @@ class WaitForTurn(NamedTuple):
 
 
 class Send(NamedTuple):
-    """Send the request. The result is its `HttpResponse`."""
+    """Send the request. The result is its `HttpResponse`, with the body read unless it is a stream."""
 
 
 class Sleep(NamedTuple):
@@ -30,51 +31,67 @@ class Sleep(NamedTuple):
 
 
 Step = WaitForTurn | Send | Sleep
-Steps = Generator[Step, Any, HttpResponse]
+CallResult = HttpResponse | LiveStream
+Steps = Generator[Step, Any, CallResult]
+
+_is_sending: ContextVar[bool] = ContextVar("evalgate_is_sending", default=False)
 
 
-def take_steps(steps: Steps, send: Callable[[], HttpResponse]) -> HttpResponse:
-    result: object = None
+def is_already_intercepted() -> bool:
+    """A transport may hand the request to another client or library, which must not count it again."""
+    return _is_sending.get()
+
+
+@contextmanager
+def _sending() -> Iterator[None]:
+    token = _is_sending.set(True)
+    try:
+        yield
+    finally:
+        _is_sending.reset(token)
+
+
+def take_steps(steps: Steps, send: Callable[[], HttpResponse]) -> CallResult:
+    outcome: object = None
     with closing(steps):
         while True:
             try:
-                step = steps.send(result)
+                step = steps.send(outcome)
             except StopIteration as finished:
-                response: HttpResponse = finished.value
-                return response
+                result: CallResult = finished.value
+                return result
             if isinstance(step, WaitForTurn):
-                result = step.admitted.result()
-            elif isinstance(step, Send):
-                result = send()
-            else:
+                outcome = step.admitted.result()
+            elif isinstance(step, Sleep):
                 time.sleep(step.seconds)
+            else:
+                try:
+                    with _sending():
+                        outcome = send()
+                except Exception as error:
+                    outcome = HttpResponse(0, error=error)
 
 
-async def take_steps_async(steps: Steps, send: Callable[[], Awaitable[HttpResponse]]) -> HttpResponse:
+async def take_steps_async(steps: Steps, send: Callable[[], Awaitable[HttpResponse]]) -> CallResult:
     import asyncio  # the app has imported it by now; a sync app never pays for it
 
-    result: object = None
+    outcome: object = None
     with closing(steps):
         while True:
             try:
-                step = steps.send(result)
+                step = steps.send(outcome)
             except StopIteration as finished:
-                response: HttpResponse = finished.value
-                return response
+                result: CallResult = finished.value
+                return result
             if isinstance(step, WaitForTurn):
                 if not step.admitted.done():
                     await asyncio.wrap_future(step.admitted)
-                result = step.admitted.result()
-            elif isinstance(step, Send):
-                result = await send()
-            else:
+                outcome = step.admitted.result()
+            elif isinstance(step, Sleep):
                 await asyncio.sleep(step.seconds)
-
-
-def is_inside_event_loop() -> bool:
-    """A sync call inside a coroutine can't wait for other calls, which may need the loop that it blocks."""
-    try:
-        sys.modules["asyncio"].get_running_loop()
-    except (KeyError, AttributeError, RuntimeError):
-        return False
-    return True
+            else:
+                try:
+                    with _sending():
+                        outcome = await send()
+                except Exception as error:
+                    outcome = HttpResponse(0, error=error)

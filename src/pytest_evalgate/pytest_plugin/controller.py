@@ -9,7 +9,7 @@ import pytest
 from pytest_evalgate import process
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.evaluate import INTERRUPTED
-from pytest_evalgate.gate.verdict import EXIT_FAILED, EXIT_TRY_AGAIN
+from pytest_evalgate.gate.verdict import EXIT_FAILED, EXIT_OK, EXIT_TRY_AGAIN
 from pytest_evalgate.planning import plan_run
 from pytest_evalgate.pytest_plugin import outcomes, user_hooks
 from pytest_evalgate.pytest_plugin.collection import CaseCollector
@@ -23,6 +23,7 @@ from pytest_evalgate.report.escape import console_text
 from pytest_evalgate.report.model import Report
 from pytest_evalgate.report.plan import describe_plan
 from pytest_evalgate.report.terminal import Line
+from pytest_evalgate.store.folder import cannot_write
 from pytest_evalgate.wording import first_few
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Controller:
         self._owes_a_verdict = True
         self._run: SessionRun | None = None
         self._report: Report | None = None
+        self._hides_the_report = False
         self._plan_lines: list[Line] = []
         self._warnings: list[Line] = []
 
@@ -157,8 +159,11 @@ class Controller:
         try:
             publish(run.project, report)
         except OSError as error:
-            self._warn(f"writing the results failed: {error}", "red")
-            status = status or EXIT_FAILED
+            if status == EXIT_OK:
+                self._hides_the_report = True  # it would say that all is well
+            if not any("can't be written" in reason.message for reason in report.verdict.reasons):
+                self._warn(cannot_write(error, run.project.output.path), "red")
+            return status or EXIT_FAILED
         for problem in user_hooks.announce_verdict(self._config, report):
             self._warn(problem, "yellow")
         return status
@@ -172,6 +177,6 @@ class Controller:
         console = Console(self._config)
         if self._plan_lines:
             console.write(self._plan_lines, title="evalgate plan")
-        if self._report:
+        if self._report and not self._hides_the_report:
             console.show_report(self._report)
         console.write(self._warnings)

@@ -10,7 +10,7 @@ import pytest
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.locate import find_project
 from pytest_evalgate.pytest_plugin.paths import path_of
-from pytest_evalgate.store.folder import OutputFolder
+from pytest_evalgate.store.folder import OutputFolder, cannot_write
 
 _LISTING_OPTIONS = (
     "collectonly",
@@ -30,10 +30,13 @@ def only_lists(options: Namespace) -> bool:
 
 def delete_last_run(project_root: Path, options: Namespace) -> None:
     output = OutputFolder(project_root)
-    if only_lists(options) or options.evalgate_plan:
-        output.verdict.unlink(missing_ok=True)
-    else:
-        output.delete_last_run()
+    try:
+        if only_lists(options) or options.evalgate_plan:
+            output.verdict.unlink(missing_ok=True)
+        else:
+            output.delete_last_run()
+    except OSError as error:
+        raise UsageError(f"{cannot_write(error, output.path)}. A run needs that folder.") from None
 
 
 def delete_last_run_early(config: pytest.Config) -> None:

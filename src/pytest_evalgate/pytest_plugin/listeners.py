@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from pytest_evalgate.gate.evidence import Outcome
+from pytest_evalgate.gate.attempt import Outcome
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.listener import Listener
 from pytest_evalgate.runner.attempt import AttemptResult

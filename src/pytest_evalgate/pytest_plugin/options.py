@@ -152,6 +152,7 @@ def run_request(config: pytest.Config, options: Options, project: Project, selec
         fresh=options.fresh,
         needs_whole_suite=options.asked_kind == "gate" and bool(os.environ.get("CI")),
         baseline_is_overridden=bool(config.option.evalgate_baseline),
+        target_is_overridden=bool(config.option.evalgate_target),
         command=_command_for_project(config, project),
     )
 

@@ -6,6 +6,7 @@ time, and leaves a re-running or timeout plugin nothing to act on.
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -42,8 +43,8 @@ def report_to_pytest(
         if case.info.file not in file_names:
             file_names[case.info.file] = item.location[0]
         sections = output.sections(case.name)
-        if case.name in repeated:
-            sections = [(title, text) for title, text in sections if "traceback" not in title]
+        if case.status != "passed" and case.worst.traceback and case.name not in repeated:
+            sections = [*sections, (f"Captured traceback attempt {case.worst.number + 1}", case.worst.traceback)]
         _report_case(case, item, file_names[case.info.file], sections)
 
     if needs_gate_test and not session.shouldfail:
@@ -104,4 +105,5 @@ def add_tolerated_to_last_failed(config: pytest.Config, report: Report, items: M
     cache = getattr(config, "cache", None)
     tolerated = {items[case.name].nodeid: True for case in report.cases if case.status in TOLERATED}
     if cache and tolerated:
-        cache.set("cache/lastfailed", cache.get("cache/lastfailed", {}) | tolerated)
+        with suppress(OSError):
+            cache.set("cache/lastfailed", cache.get("cache/lastfailed", {}) | tolerated)

@@ -1,4 +1,4 @@
-"""One run within a pytest session: plan it, evaluate it, and decide."""
+"""One run within a pytest session: evaluate its plan, and decide."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +18,7 @@ from pytest_evalgate.pytest_plugin.listeners import CapturedOutput, MaxFail
 from pytest_evalgate.recording import PriceLoader, Recorder
 from pytest_evalgate.report.model import Report
 from pytest_evalgate.runner.targets import Target
+from pytest_evalgate.store.folder import cannot_write
 
 
 class SessionRun:
@@ -36,9 +37,7 @@ class SessionRun:
                 self._recorder.start(plan)
                 self._evidence = Evidence(plan, summary=RunSummary())
         except OSError as error:
-            raise UsageError(
-                f"{error.filename} can't be written ({error.strerror}). A run needs that folder."
-            ) from None
+            raise UsageError(f"{cannot_write(error, project.output.path)}. A run needs that folder.") from None
         self.plan = self._evidence.plan
 
     def evaluate(self, target: Target, console: Console) -> None:
@@ -52,12 +51,16 @@ class SessionRun:
             except Interrupted as interrupted:
                 self._evidence = interrupted.evidence
                 raise KeyboardInterrupt from None
+            except Exception:  # the attempts made so far still count
+                attempts = tuple(self._recorder.attempts)
+                self._evidence = Evidence(self.plan, attempts, RunSummary(len(attempts)))
+                raise
 
     def conclude(self, tests_failed: int, stopped: tuple[str, ...] = ()) -> Report:
         """Add what only pytest knows to the evidence, decide, and close the run's files."""
         from_pytest = RunSummary(tests_failed=tests_failed, stopped=stopped)
         evidence = replace(self._evidence, summary=combine([self._evidence.summary_so_far, from_pytest]))
-        evidence = self._recorder.with_notes(evidence)
+        evidence = self._recorder.with_problems(evidence)
         try:
             return self._recorder.finish(evidence, decide(evidence))
         finally:

@@ -12,7 +12,7 @@ from pytest_evalgate.errors import UsageError
 from pytest_evalgate.masking import mask
 from pytest_evalgate.report.model import Report
 from pytest_evalgate.report.verdict_json import verdict_json
-from pytest_evalgate.suite.checks import CustomChecks
+from pytest_evalgate.suite.checks.grader import CustomChecks
 
 
 def custom_checks(config: pytest.Config) -> CustomChecks:

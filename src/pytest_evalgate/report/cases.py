@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple, get_args
 
-from pytest_evalgate.gate.evidence import Attempt, Evidence, Outcome, Tally
+from pytest_evalgate.gate.attempt import Attempt, Outcome
+from pytest_evalgate.gate.evidence import Evidence, Tally
 from pytest_evalgate.gate.plan import CaseInfo
 from pytest_evalgate.gate.status import CaseStatus
 from pytest_evalgate.gate.verdict import Verdict

@@ -5,12 +5,14 @@ from typing import Any, get_args
 
 from pydantic_core import to_json
 
+from pytest_evalgate.gate.attempt import Attempt, Outcome
 from pytest_evalgate.gate.status import CaseStatus
 from pytest_evalgate.report.escape import clip
 from pytest_evalgate.report.model import Report
 
 MAX_REPLY_TEXT = 4_000_000  # characters in all, so that a browser still opens the page
 MIN_REPLY_LENGTH = 200
+FULL_DETAIL_LENGTH = 4_000  # with this much room for each attempt, passes show their traces too
 
 
 def render(report: Report) -> str:
@@ -39,10 +41,14 @@ def _cases(report: Report) -> list[tuple[Any, ...]]:
     opinions = {opinion.case: opinion for opinion in report.opinions}
     rows = []
     for case in report.cases:
-        attempts = [
-            (attempt.number, attempt.outcome, attempt.problems, clip(attempt.reply, reply_length), attempt.seconds)
-            for attempt in case.attempts
-        ]
+        attempts = [_attempt(attempt, reply_length) for attempt in case.attempts]
         heading = (case.name, case.status, case.pass_count, case.info.category, case.where, case.info.question)
         rows.append((*heading, attempts, report.last_passing_replies.get(case.name), opinions.get(case.name)))
     return rows
+
+
+def _attempt(attempt: Attempt, reply_length: int) -> tuple[Any, ...]:
+    ending = "crash" if attempt.crashed else attempt.outcome
+    # Only where it explains something, or the page of a large suite would be mostly traces.
+    trace = attempt.trace if attempt.outcome != Outcome.PASS or reply_length >= FULL_DETAIL_LENGTH else None
+    return attempt.number, ending, attempt.problems, clip(attempt.reply, reply_length), attempt.seconds, trace

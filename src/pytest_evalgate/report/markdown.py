@@ -68,7 +68,10 @@ def _flaky_table(report: Report) -> str:
 
 def _case_cells(case: CaseResult) -> list[str]:
     title = f"{case.name}\n{case.status}, {case.pass_count} passed\n{case.where}"
-    return [title, case.info.question, "\n".join(case.worst.problems), case.worst.reply]
+    problems = "\n".join(case.worst.problems)
+    if case.worst.crashed:
+        problems = f"crash: {clip(problems, 150)}\n{case.worst.traceback[-230:]}"
+    return [title, case.info.question, problems, case.worst.reply]
 
 
 def _bullets(items: Sequence[str], max_bytes: int) -> str:

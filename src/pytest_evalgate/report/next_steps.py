@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.gate.rules.reason import FIX_THE_APP, Reason, update_command
+from pytest_evalgate.gate.rules.reason import FIX_THE_APP, Reason, accept_command, update_command
 from pytest_evalgate.gate.verdict import Verdict
 from pytest_evalgate.report.cases import CaseResult, with_status
+from pytest_evalgate.report.notes import is_blocked_against_format_1
 from pytest_evalgate.suite.names import marker_name
 from pytest_evalgate.wording import unique
 
@@ -31,6 +32,10 @@ def next_steps(evidence: Evidence, verdict: Verdict, cases: Sequence[CaseResult]
     if plan.mode.writes_baseline and any(name not in plan.recorded for name in evidence.failed_critical_cases):
         advice = "To go ahead for now, paste this into each critical case that failed:"
         steps.append(NextStep(advice, _quarantine_field(plan)))
+    if is_blocked_against_format_1(plan, verdict):
+        advice = "If the stricter grading is the cause, fix the checks that it shows up, and record the baseline again:"
+        steps = [step for step in steps if step.command != accept_command(plan)]
+        steps.append(NextStep(advice, accept_command(plan)))
     if verdict.new_baseline:
         steps.append(NextStep("Commit the baseline. The gate is:", f"{plan.command} --evalgate"))
     if verdict.clearly_better:

@@ -1,5 +1,6 @@
 """What a reader should know besides the verdict."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from pytest_evalgate.gate.baseline import Baseline, mean_score
@@ -10,6 +11,11 @@ from pytest_evalgate.gate.scores import Z_95, smallest_standard_error
 from pytest_evalgate.gate.verdict import Verdict
 from pytest_evalgate.wording import count, first_few, unique
 
+STRICTER_GRADING = (
+    "Grading has become stricter since this baseline was recorded (see CHANGELOG.md in pytest-evalgate). "
+    "If the app hasn't changed, that may be why this run is blocked."
+)
+
 
 def run_notes(evidence: Evidence, verdict: Verdict) -> list[str]:
     plan = evidence.plan
@@ -18,11 +24,20 @@ def run_notes(evidence: Evidence, verdict: Verdict) -> list[str]:
         notes += _about_calls(evidence)
         notes += _about_sampling(plan, verdict)
     if verdict.new_baseline:
+        notes += _excused_calls(evidence)
         notes += _about_min_scores(verdict.new_baseline)
         notes += _about_the_limit(verdict.new_baseline, plan.policy.max_overall_drop)
     elif evidence.attempts and plan.mode.can_allow_merge and plan.baseline:
         notes += _about_the_limit(plan.baseline, plan.policy.max_overall_drop)
+    if is_blocked_against_format_1(plan, verdict):
+        notes.append(STRICTER_GRADING)
     return unique(notes)
+
+
+def is_blocked_against_format_1(plan: RunPlan, verdict: Verdict) -> bool:
+    if not verdict.reasons or not plan.mode.uses_baseline:
+        return False
+    return plan.baseline is not None and plan.baseline.has_format_1_scores
 
 
 def budget_notes(plan: RunPlan) -> Iterator[str]:
@@ -37,7 +52,7 @@ def budget_notes(plan: RunPlan) -> Iterator[str]:
 
 
 def _about_calls(evidence: Evidence) -> Iterator[str]:
-    calls = evidence.app_calls
+    calls = evidence.served_calls
     models_before = evidence.plan.baseline_models
     models_now = sorted({call.model for call in calls})
     if models_before and any(model not in models_before for model in models_now):
@@ -49,7 +64,7 @@ def _about_calls(evidence: Evidence) -> Iterator[str]:
 
     unowned = len(evidence.summary_so_far.other_calls)
     if unowned:
-        yield f"{count(unowned, 'call')} came from outside any attempt (the app's own threads) and can't be replayed."
+        yield f"{count(unowned, 'call')} came from background work or the app's own threads, and can't be replayed."
 
     changed = sum(call.changed for call in calls)
     if changed > len(calls) / 2:
@@ -57,6 +72,18 @@ def _about_calls(evidence: Evidence) -> Iterator[str]:
             f"{changed:,} of {count(len(calls), 'request')} differ from the cached ones. That is right after a prompt "
             "edit. Otherwise the likely cause is a timestamp or a random id in the prompt."
         )
+
+
+def _excused_calls(evidence: Evidence) -> Iterator[str]:
+    """So that whoever records a baseline sees what will count as normal from now on."""
+    cases = defaultdict(list)
+    for attempt in evidence.attempts:
+        for call in attempt.calls:
+            if call.may_be_excused:
+                cases[call.asked_for, call.outcome].append(attempt.case)
+    for (model, outcome), names in sorted(cases.items()):
+        where = first_few(sorted(set(names)))
+        yield f"Excused, as the app had other answers: {count(len(names), f'{outcome} call')} to {model}, in {where}."
 
 
 def _about_sampling(plan: RunPlan, verdict: Verdict) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 
-from pytest_evalgate.gate.evidence import Outcome, total_tokens
+from pytest_evalgate.gate.attempt import Outcome, total_tokens
 from pytest_evalgate.listener import Listener
 from pytest_evalgate.llm.timer import Clock
 from pytest_evalgate.opinion import Opinion

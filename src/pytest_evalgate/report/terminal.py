@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-from pytest_evalgate.gate.evidence import Outcome
+from pytest_evalgate.gate.attempt import Outcome
 from pytest_evalgate.report.cases import CaseResult, repeated_errors
 from pytest_evalgate.report.escape import clip, console_line, console_text
 from pytest_evalgate.report.model import Report
@@ -18,6 +18,7 @@ MAX_CASES = 3
 MAX_LIST_ITEMS = 8
 MAX_REASONS = 30
 MAX_TABLE_ROWS = 16
+MAX_TRACEBACK_LINES = 4
 
 MIN_WIDTH = 40
 TABLE_WIDTH_WITHOUT_CATEGORY = 58
@@ -120,10 +121,18 @@ class _Screen:
         problems = "; ".join(case.worst.problems)
         if case.worst.outcome == Outcome.ERROR:
             yield from self._detail("error", problems, max_lines=4)
+        elif case.worst.crashed:
+            yield from self._detail("crash", problems, max_lines=4)
+            yield from self._traceback(case.worst.traceback)
         else:
-            yield from self._detail("check", problems)
+            yield from self._detail("check", problems, max_lines=3)
         yield from self._detail("reply", case.worst.reply)
         yield from self._detail("passed", case.passing_reply)
+
+    def _traceback(self, text: str) -> Iterator[Line]:
+        lines = [line for line in text.splitlines() if line.strip(" ^~")]
+        for line in lines if self._verbose else lines[-MAX_TRACEBACK_LINES:]:
+            yield from self._wrapped(line.strip(), label=" " * 9)
 
     def _detail(self, label: str, text: str, max_lines: int = 2) -> Iterator[Line]:
         yield from self._wrapped(" ".join(text.split()), label=f"  {label:<7}", max_lines=max_lines)

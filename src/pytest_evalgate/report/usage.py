@@ -3,7 +3,8 @@
 from statistics import median
 from typing import NamedTuple
 
-from pytest_evalgate.gate.evidence import Evidence, total_tokens
+from pytest_evalgate.gate.attempt import total_tokens
+from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.llm.prices import Cost, total_cost
 from pytest_evalgate.wording import count
 
@@ -19,9 +20,9 @@ class Usage(NamedTuple):
 
 
 def measure_usage(evidence: Evidence) -> Usage:
-    calls = list(evidence.app_calls)
+    calls = list(evidence.served_calls)
     for judge_calls in evidence.summary_so_far.judge_calls.values():
-        calls += judge_calls
+        calls += [call for call in judge_calls if call.was_served]
     live = [call for call in calls if not call.replayed]
     return Usage(
         live_calls=len(live),

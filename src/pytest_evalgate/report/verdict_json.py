@@ -66,5 +66,5 @@ def _usage(report: Report) -> dict[str, Any]:
         "dollars": None if usage.cost.unpriced else usage.cost.dollars,
         "unpriced": list(usage.cost.unpriced),
         "median_latency": usage.median_latency,
-        "models": sorted({call.model for call in report.evidence.app_calls}),
+        "models": sorted({call.model for call in report.evidence.served_calls}),
     }

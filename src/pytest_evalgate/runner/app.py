@@ -2,16 +2,16 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pytest_evalgate.llm.attempt_state import AttemptState
+from pytest_evalgate.llm.call_log import CallLog
 from pytest_evalgate.runner.context import RunContext
 from pytest_evalgate.runner.to_reply import to_reply
 from pytest_evalgate.suite.case import Case
-from pytest_evalgate.suite.reply import Reply
+from pytest_evalgate.suite.reply import TargetReply, ToolCall
 
 if TYPE_CHECKING:
     from pytest_evalgate.runner.event_loop import SharedLoop
@@ -33,25 +33,18 @@ class App:
         if self._loop:
             self._loop.close()
 
-    def ask(self, case: Case, state: AttemptState) -> Reply:
-        """The last reply, with the tool calls of every turn."""
-        if case.turns:
-            replies = self._converse(case, state)
-        else:
-            replies = [self._call(case.input, case, state)]
-        return _with_all_tool_calls(replies, state)
-
-    def _converse(self, case: Case, state: AttemptState) -> list[Reply]:
-        replies = []
+    def replies_to(self, case: Case, state: AttemptState) -> Iterator[TargetReply]:
+        """One for the input, or one for each turn."""
+        if not case.turns:
+            yield self._call(case.input, case, state)
         chat = []
         for turn in case.turns:
             chat.append({"role": "user", "content": turn})
             reply = self._call(chat, case, state)
             chat.append({"role": "assistant", "content": reply.text})
-            replies.append(reply)
-        return replies
+            yield reply
 
-    def _call(self, given: Any, case: Case, state: AttemptState) -> Reply:
+    def _call(self, given: Any, case: Case, state: AttemptState) -> TargetReply:
         # Copies, so that an app that changes its arguments can't change the next attempt.
         if self._takes_case:
             returned = self._function(deepcopy(given), case=case.model_copy(deep=True))
@@ -78,15 +71,22 @@ def _has_case_parameter(function: AppFunction) -> bool:
     return "case" in names[1:]  # the first takes the input, whatever its name
 
 
-def _with_all_tool_calls(replies: Sequence[Reply], state: AttemptState) -> Reply:
-    """Tool calls come from the intercepted model calls and from the replies. One of the two must know them all."""
-    last = replies[-1]
+def all_tool_calls(replies: Sequence[TargetReply], log: CallLog) -> tuple[ToolCall, ...] | None:
+    """Of every turn. None unless the replies or the intercepted calls are sure to name them all."""
     replies_know = all(reply.tool_calls is not None for reply in replies)
-    if not replies_know and not state.knows_all_tool_calls:
-        return last if last.tool_calls is None else replace(last, tool_calls=None)
+    if not replies_know and not log.knows_all_tool_calls:
+        return None
+    return tuple(known_tool_calls(replies, log))
 
-    intercepted = state.tool_calls
-    only_in_replies = []
+
+def known_tool_calls(replies: Sequence[TargetReply], log: CallLog) -> list[ToolCall]:
+    """A call that is both intercepted and in a reply counts once."""
+    calls = log.tool_calls
+    not_yet_in_a_reply = list(calls)
     for reply in replies:
-        only_in_replies += [call for call in reply.tool_calls or () if call not in intercepted]
-    return replace(last, tool_calls=(*intercepted, *only_in_replies))
+        for call in reply.tool_calls or ():
+            if call in not_yet_in_a_reply:
+                not_yet_in_a_reply.remove(call)
+            else:
+                calls.append(call)
+    return calls

@@ -3,35 +3,37 @@
 import threading
 import traceback
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import NamedTuple
 
-from pytest_evalgate.gate.evidence import Attempt, Outcome
+from pytest_evalgate.gate.attempt import Attempt, CallOutcome, Outcome
 from pytest_evalgate.gate.sampling import Job
-from pytest_evalgate.llm.attempt_state import AttemptState, Role
+from pytest_evalgate.llm.attempt_state import AttemptState, Role, working_for
+from pytest_evalgate.llm.faults import Fault
+from pytest_evalgate.llm.interceptor import CHECK_CALLED_A_MODEL
+from pytest_evalgate.llm.stop_reasons import is_abnormal
 from pytest_evalgate.masking import excerpt
-from pytest_evalgate.runner.app import App
+from pytest_evalgate.runner.app import App, all_tool_calls, known_tool_calls
 from pytest_evalgate.runner.context import RunContext
+from pytest_evalgate.runner.cut_off import was_cut_off
 from pytest_evalgate.runner.executors import TimeoutInterrupt
+from pytest_evalgate.runner.outages import Outage, is_outage
 from pytest_evalgate.runner.to_reply import UnusableReply
+from pytest_evalgate.runner.trace import MAX_TEXT, build_trace
 from pytest_evalgate.stopping import Stop
 from pytest_evalgate.store.cache import attempt_key
 from pytest_evalgate.suite.case import Case
-from pytest_evalgate.suite.checks import CheckError, failed_checks
+from pytest_evalgate.suite.checks.error import CheckError
+from pytest_evalgate.suite.checks.grader import Grader
+from pytest_evalgate.suite.reply import TargetReply
 from pytest_evalgate.wording import unique
 
-MAX_KEPT_TEXT = 8_000  # characters of a reply, or of printed output
 MAX_PATTERN_SECONDS = 5.0
-MAX_TRACEBACK_FRAMES = 10
 # After this many in a row, the rest would go the same way.
 MAX_OUTAGES_IN_A_ROW = 10
 MAX_TIMEOUTS_IN_A_ROW = 64
 
-_OUR_FOLDER = str(Path(__file__).parent.parent)
-
-
-class Outage(Exception):
-    """A URL target stayed out of reach."""
+CUT_OFF = "the reply was cut off at a token limit, and the case has no check that shows it said what it should"
 
 
 class AttemptResult(NamedTuple):
@@ -46,8 +48,8 @@ class _Ending(NamedTuple):
 
     outcome: Outcome
     problems: Sequence[str] = ()
-    reply: str = ""
-    traceback: str = ""
+    exception: BaseException | None = None  # if its traceback would help
+    crashed: bool = False
     is_outage: bool = False
 
 
@@ -55,49 +57,77 @@ class AttemptRunner:
     """Makes attempts, on any number of threads, and stops the run when they all go wrong."""
 
     def __init__(self, app: App, context: RunContext) -> None:
+        settings = context.project.settings
+        pattern_timeout = min(MAX_PATTERN_SECONDS, settings.timeout / 2)
         self._app = app
         self._context = context
-        self._project = context.project
+        self._grader = Grader(context.project.custom_checks, settings.reply_field, pattern_timeout)
         self._outages_in_a_row = 0
         self._timeouts_in_a_row = 0
 
     def new_state(self, job: Job) -> AttemptState:
         key = attempt_key(self._context.options.cache_epoch, job.case, job.number)
-        return AttemptState(key, clock=self._context.clock)
+        return AttemptState(key, self._context.clock)
 
     def run(self, job: Job, state: AttemptState) -> AttemptResult:
-        ending = self._ask_and_check(self._project.suite.entries[job.case].case, state)
-        faults = state.faults
-        if faults:  # a failed model call is an error, whatever the app made of it
+        case = self._context.project.suite.entries[job.case].case
+        replies, exception = self._ask(case, state)
+        faults = _unexcused_faults(state, app_raised=exception is not None)
+        if faults:  # whatever the app made of them
             problems = unique(fault.message for fault in faults)
-            ending = _Ending(Outcome.ERROR, problems, ending.reply, is_outage=faults[-1].transient)
+            ending = _Ending(Outcome.ERROR, problems, is_outage=faults[-1].transient)
+        elif exception:
+            ending = _ending_for_exception(exception, had_an_answer=bool(state.log.answers))
+        else:
+            ending = self._check(case, replies, state)
+        if ending.outcome == Outcome.FAIL:
+            ending = ending._replace(problems=[*ending.problems, *_abnormal_stops(replies, state)])
         self._stop_after_too_many_outages(ending)
-        return _result(job, state, ending)
+        return _result(job, state, replies, ending)
 
     def timed_out(self, job: Job, state: AttemptState) -> AttemptResult:
-        problem = f"timed out after {self._project.settings.timeout:g} s (see `timeout`)"
+        problem = f"timed out after {self._context.project.settings.timeout:g} s (see `timeout`)"
+        outages = [fault.message for fault in state.log.faults if fault.transient]
+        if outages:
+            problem += f", and {outages[-1]}"
         self._timeouts_in_a_row += 1
         if self._timeouts_in_a_row >= MAX_TIMEOUTS_IN_A_ROW:
             self._context.stop.set(Stop(f"{MAX_TIMEOUTS_IN_A_ROW} attempts in a row {problem}"))
-        return _result(job, state, _Ending(Outcome.ERROR, [problem]))
+        return _result(job, state, [], _Ending(Outcome.ERROR, [problem]))
 
-    def _ask_and_check(self, case: Case, state: AttemptState) -> _Ending:
-        reply_text = ""
+    def _ask(self, case: Case, state: AttemptState) -> tuple[list[TargetReply], BaseException | None]:
+        """The reply to each turn, as far as the app got, and the exception that stopped it."""
+        replies = []
         try:
-            reply = self._app.ask(case, state)
-            reply_text = reply.text
-            if not state.calls:  # then the app's own latency is all there is to adapt to
-                self._context.concurrency.record_response("", state.timer.seconds, len(reply.text) // 4)
-            state.start_checks()
-            pattern_timeout = min(MAX_PATTERN_SECONDS, self._project.settings.timeout / 2)
-            failures = failed_checks(case, reply, self._project.custom_checks, pattern_timeout)
+            for reply in self._app.replies_to(case, state):
+                replies.append(reply)
         except BaseException as error:
-            if _is_meant_for_the_run(error):
-                raise
-            return _ending_for(error, state, reply_text)
-        if failures:
-            return _Ending(Outcome.FAIL, failures, reply_text)
-        return _Ending(Outcome.PASS, reply=reply_text)
+            _raise_if_meant_for_the_run(error)
+            return replies, error
+        finally:
+            self._context.interceptor.end_attempt(state)
+        if not state.log.calls:  # then the app's own latency is all there is to adapt to
+            self._context.concurrency.record_response("", state.timer.seconds, len(replies[-1].text) // 4)
+        return replies, None
+
+    def _check(self, case: Case, replies: Sequence[TargetReply], state: AttemptState) -> _Ending:
+        last = replies[-1]
+        if case.must_call or case.must_not_call or case.checks:
+            last = replace(last, tool_calls=all_tool_calls(replies, state.log))
+        try:
+            with working_for(state, Role.CHECK):
+                failures = self._grader.failures(case, [*replies[:-1], last])
+        except CheckError as error:
+            return _Ending(Outcome.ERROR, [str(error)])
+        except BaseException as error:
+            _raise_if_meant_for_the_run(error)
+            if not state.check_called_a_model:
+                return _Ending(Outcome.ERROR, [f"a check raised {_describe(error)}"], error)
+        if state.check_called_a_model:
+            return _Ending(Outcome.ERROR, [CHECK_CALLED_A_MODEL])
+        if not case.has_a_positive_check and was_cut_off(last, state.log.answers):
+            failures.append(CUT_OFF)
+        return _Ending(Outcome.FAIL if failures else Outcome.PASS, failures)
 
     def _stop_after_too_many_outages(self, ending: _Ending) -> None:
         if ending.outcome != Outcome.ERROR:
@@ -106,45 +136,64 @@ class AttemptRunner:
         elif ending.is_outage:
             self._outages_in_a_row += 1
             if self._outages_in_a_row >= MAX_OUTAGES_IN_A_ROW:
-                self._context.stop.set(Stop(f"{MAX_OUTAGES_IN_A_ROW} attempts in a row failed: {ending.problems[-1]}"))
+                message = f"{MAX_OUTAGES_IN_A_ROW} attempts in a row failed: {ending.problems[-1]}"
+                self._context.stop.set(Stop(excerpt(message, 1000)))
 
 
-def _is_meant_for_the_run(error: BaseException) -> bool:
+def _raise_if_meant_for_the_run(error: BaseException) -> None:
     """Signals reach only the main thread. Elsewhere, the app raised it."""
     on_main_thread = threading.current_thread() is threading.main_thread()
-    return on_main_thread and isinstance(error, TimeoutInterrupt | KeyboardInterrupt)
+    if on_main_thread and isinstance(error, TimeoutInterrupt | KeyboardInterrupt):
+        raise error
 
 
-def _ending_for(error: BaseException, state: AttemptState, reply_text: str) -> _Ending:
-    outcome = Outcome.ERROR
-    if state.calls and state.role is Role.APP and isinstance(error, Exception):
-        outcome = Outcome.FAIL  # the model answered, and the app failed on that answer
+def _unexcused_faults(state: AttemptState, app_raised: bool) -> list[Fault]:
+    """With an answer from another call, an abandoned call or a handled 400 is the app's own business.
 
-    if isinstance(error, CheckError | UnusableReply | Outage):  # ours, with a message for the user
-        return _Ending(outcome, [str(error)], reply_text, is_outage=isinstance(error, Outage))
-    who = "the target" if state.role is Role.APP else "a check"
-    problem = f"{who} raised {traceback.format_exception_only(error)[0].strip()}"
-    return _Ending(outcome, [problem], reply_text, _users_traceback(error))
-
-
-def _users_traceback(error: BaseException) -> str:
-    frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_OUR_FOLDER)
-    ]
-    return "".join(traceback.format_list(frames[-MAX_TRACEBACK_FRAMES:]))
+    The gate still checks that the attempt had as many answers as in the baseline.
+    """
+    faults = state.log.faults
+    if not faults or not state.log.answers:
+        return faults
+    unexcused = []
+    for fault in faults:
+        was_not_handled = app_raised and fault.outcome == CallOutcome.REJECTED
+        if was_not_handled or not fault.may_be_excused:
+            unexcused.append(fault)
+    return unexcused
 
 
-def _result(job: Job, state: AttemptState, ending: _Ending) -> AttemptResult:
+def _ending_for_exception(error: BaseException, had_an_answer: bool) -> _Ending:
+    if isinstance(error, UnusableReply | Outage):  # ours, with a message for the user
+        ending = _Ending(Outcome.ERROR, [str(error)])
+    else:
+        ending = _Ending(Outcome.ERROR, [f"the target raised {_describe(error)}"], error)
+    if is_outage(error):
+        return ending._replace(is_outage=True)
+    if had_an_answer and isinstance(error, Exception):  # the model answered, and the app couldn't handle that
+        return ending._replace(outcome=Outcome.FAIL, crashed=True)
+    return ending
+
+
+def _describe(error: BaseException) -> str:
+    return traceback.format_exception_only(error)[0].strip()
+
+
+def _abnormal_stops(replies: Sequence[TargetReply], state: AttemptState) -> list[str]:
+    reasons = [answer.stop_reason for answer in state.log.answers] + [reply.stop_reason for reply in replies]
+    return [f"a model call stopped with {reason}" for reason in unique(reasons) if is_abnormal(reason)]
+
+
+def _result(job: Job, state: AttemptState, replies: Sequence[TargetReply], ending: _Ending) -> AttemptResult:
     attempt = Attempt(
         case=job.case,
         number=job.number,
         outcome=ending.outcome,
         problems=tuple(excerpt(problem, 1000) for problem in ending.problems),
-        reply=excerpt(ending.reply, MAX_KEPT_TEXT),
+        reply=excerpt(replies[-1].text, MAX_TEXT) if replies else "",
         seconds=round(state.timer.seconds, 4),
-        calls=state.calls,
+        calls=state.log.calls,
+        crashed=ending.crashed,
+        trace=build_trace(replies, known_tool_calls(replies, state.log), ending.exception),
     )
-    output = state.output
-    if ending.traceback:
-        output["traceback"] = ending.traceback
-    return AttemptResult(attempt, {stream: excerpt(text, MAX_KEPT_TEXT) for stream, text in output.items()})
+    return AttemptResult(attempt, {stream: excerpt(text, MAX_TEXT) for stream, text in state.output.items()})

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, TextIO
 
 from pytest_evalgate import process
-from pytest_evalgate.llm.attempt_state import current_attempt
+from pytest_evalgate.llm.attempt_state import current_caller
 
 # At debug level these log whole requests and headers.
 _HTTP_LOGGERS = ("anthropic", "openai", "httpx", "httpcore")
@@ -27,10 +27,10 @@ class _AttemptStream:
         self._real = real
 
     def write(self, text: str) -> int:
-        attempt = current_attempt()
-        if attempt is None or not isinstance(text, str):
+        caller = current_caller()
+        if caller is None or not isinstance(text, str):
             return self._real.write(text)
-        attempt.add_output(self._name, text)
+        caller.state.add_output(self._name, text)
         return len(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
@@ -44,10 +44,10 @@ class _AttemptLogHandler(logging.Handler):
     """Gives each log record to the attempt that made it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        attempt = current_attempt()
-        if attempt is None or record.name.startswith(_HTTP_LOGGERS):
+        caller = current_caller()
+        if caller is None or record.name.startswith(_HTTP_LOGGERS):
             return
         try:
-            attempt.add_output("log", f"{record.levelname} {record.name}: {self.format(record)}\n")
+            caller.state.add_output("log", f"{record.levelname} {record.name}: {self.format(record)}\n")
         except Exception:  # a badly formed log call must not break the app
             self.handleError(record)

@@ -6,12 +6,14 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from pytest_evalgate import process
-from pytest_evalgate.gate.evidence import RunSummary, combine
+from pytest_evalgate.gate.evidence import RunSummary
 from pytest_evalgate.gate.verdict import EXIT_TRY_AGAIN
 from pytest_evalgate.llm.attempt_state import AttemptState, RunningAttempts
 from pytest_evalgate.llm.concurrency import AdaptiveConcurrency
 from pytest_evalgate.llm.interceptor import CallInterceptor
 from pytest_evalgate.llm.limiter import CallLimiter, Limiter
+from pytest_evalgate.llm.live_call import CallServices
+from pytest_evalgate.llm.open_calls import OpenCalls
 from pytest_evalgate.llm.replay import Replay
 from pytest_evalgate.llm.timer import Clock
 from pytest_evalgate.llm.transports.registry import intercepting
@@ -52,31 +54,28 @@ class RunContext:
         self.limiter = limiter or CallLimiter(self.concurrency, options.budget)
         self._database = database
         self._replay = Replay(cache, settings.replay_hosts)
-        self._worker_summaries: list[RunSummary] = []
-        self.interceptor = CallInterceptor(
-            self.stop, self.running, self.concurrency, self.limiter, self._replay, settings.timeout, clock
+        self.worker_summaries: list[RunSummary] = []  # from the other processes that made attempts
+        services = CallServices(
+            self.stop, self.concurrency, self.limiter, self._replay, OpenCalls(), settings.timeout, clock
         )
+        self.interceptor = CallInterceptor(services, self.running)
 
-    def abandon(self, attempt: AttemptState) -> None:
+    def abandon(self, state: AttemptState) -> None:
         """Stop waiting for an attempt. Its threads can't be killed, so they may go on."""
-        attempt.abandon()
-        self.running.discard(attempt)
-        self.limiter.release_all(attempt)
-        process.watch_for_stuck_threads(attempt.has_live_threads)
-
-    def add_worker_summary(self, summary: RunSummary) -> None:
-        self._worker_summaries.append(summary)
+        state.abandon()
+        self.running.discard(state)
+        self.limiter.release_all(state)
+        process.watch_for_stuck_threads(state.has_live_threads)
 
     def summary(self) -> RunSummary:
-        """What is known about the run besides its attempts."""
+        """What this process knows about the run besides its attempts."""
         reason = self.stop.reason
-        own = RunSummary(
+        return RunSummary(
             stopped=self._why_stopped(),
             budget_spent=reason is not None and reason.over_budget,
-            other_calls=self.interceptor.unowned.calls,
+            other_calls=self.interceptor.unowned.log.calls,
             notes=tuple(self._notes()),
         )
-        return combine([own, *self._worker_summaries])
 
     def _why_stopped(self) -> tuple[str, ...]:
         reason = self.stop.reason
@@ -84,14 +83,13 @@ class RunContext:
             return ()
         if reason:
             return (reason.message,)
-        faults = self.interceptor.unowned.faults
-        if faults:
-            return (f"{faults[0].message}, on a thread or task of the app's own",)
+        fault = self.interceptor.unowned.first_unexcused_fault()
+        if fault:
+            return (f"{fault.message}, on a thread or task of the app's own",)
         return ()
 
     def _notes(self) -> Iterator[str]:
-        for host in self._replay.skipped_hosts:
-            yield f"Calls to {host} were metered but not replayed. If it holds no prompt, add it to replay_hosts."
+        yield from self._replay.notes()
         if self._database:
             yield from self._database.notes
 

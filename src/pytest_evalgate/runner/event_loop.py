@@ -99,9 +99,9 @@ class SharedLoop:
     def _excuse_if_blocked(self, began: float, blocker: AttemptState) -> None:
         if self._context.clock() - began <= BLOCKING_SECONDS:
             return
-        for attempt in self._context.running.now():
-            if attempt is not blocker:
-                attempt.timer.excuse_since(began)
+        for state in self._context.running.now():
+            if state is not blocker:
+                state.timer.excuse_since(began)
 
     def _run_until_closed(self) -> None:
         while True:
@@ -142,7 +142,7 @@ async def _finish(returned: Any) -> _Finished:
             stream = TextStream()
             async for piece in returned:
                 stream.add(piece)
-            returned = stream.reply()
+            returned = stream.text()
     except BaseException as error:
         return _Finished(error=error)
     return _Finished(returned)

@@ -46,7 +46,7 @@ def _run_job(runner: JobRunner[Result], job: Job, state: AttemptState, context: 
             return runner.run(job, state)
     finally:
         context.running.discard(state)
-        state.finish()
+        state.log.close()
 
 
 class MainThreadExecutor(Generic[Result]):

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import anthropic
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from pytest_evalgate.gate.evidence import Call
+from pytest_evalgate.gate.attempt import Call
 from pytest_evalgate.gate.sampling import Job
-from pytest_evalgate.llm.attempt_state import AttemptState, Role
+from pytest_evalgate.llm.attempt_state import AttemptState, Role, working_for
 from pytest_evalgate.masking import excerpt
 from pytest_evalgate.opinion import Opinion
 from pytest_evalgate.runner.context import RunContext
@@ -70,18 +70,19 @@ class _JudgeRunner:
 
     def new_state(self, job: Job) -> AttemptState:
         key = attempt_key(f"{self._context.options.cache_epoch} judge", job.case, job.number)
-        return AttemptState(key, Role.JUDGE, self._context.clock)
+        return AttemptState(key, self._context.clock)
 
     def run(self, job: Job, state: AttemptState) -> JudgeResult:
         try:
-            opinion = self._read_opinion(job.case, self._ask(job.case))
+            with working_for(state, Role.JUDGE):
+                opinion = self._read_opinion(job.case, self._ask(job.case))
         except Exception as error:
-            why = state.faults[0].message if state.faults else f"{type(error).__name__}: {error}"
+            why = state.log.faults[0].message if state.log.faults else f"{type(error).__name__}: {error}"
             opinion = self.opinion(job.case, None, why)
-        return JudgeResult(opinion, state.calls)
+        return JudgeResult(opinion, state.log.calls)
 
     def timed_out(self, job: Job, state: AttemptState) -> JudgeResult:
-        return JudgeResult(self.opinion(job.case, None, "the judge timed out"), state.calls)
+        return JudgeResult(self.opinion(job.case, None, "the judge timed out"), state.log.calls)
 
     def opinion(self, name: str, passed: bool | None, reason: str) -> Opinion:
         rubric = self._context.project.suite.entries[name].case.rubric or ""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from pytest_evalgate.errors import UsageError
-from pytest_evalgate.masking import learn_secrets
+from pytest_evalgate.masking import learn_environment
 from pytest_evalgate.project import Project
 from pytest_evalgate.runner.app import App, AppFunction
 from pytest_evalgate.runner.attempt import AttemptResult, AttemptRunner
@@ -40,7 +40,7 @@ class FunctionTarget:
 
     @contextmanager
     def start(self, context: RunContext) -> Iterator[AttemptExecutor]:
-        learn_secrets()
+        learn_environment()
         with _capturing(self.capture_output), closing(App(self.function, context)) as app:
             runner = AttemptRunner(app, context)
             if context.project.settings.concurrency == 1:
@@ -90,7 +90,7 @@ def _load(project: Project, stack: ExitStack) -> AppFunction:
     if isinstance(setting, UrlTarget):
         from pytest_evalgate.runner.url_target import Service
 
-        return stack.enter_context(closing(Service(setting)))
+        return stack.enter_context(closing(Service(setting, project.settings.timeout)))
     if isinstance(setting, ModelTarget):
         from pytest_evalgate.runner.model_target import PromptedModel
 

@@ -1,4 +1,4 @@
-"""Turn whatever a target returned into a `Reply`."""
+"""Turn whatever a target returned into a `TargetReply`."""
 
 import dataclasses
 import json
@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from pytest_evalgate.llm.providers.anthropic_messages import AnthropicMessages
-from pytest_evalgate.suite.reply import Reply, ToolCall
+from pytest_evalgate.suite.reply import Reply, TargetReply, ToolCall
 
 MAX_REPLY_LENGTH = 10_000_000  # characters
 _TOO_LONG = f"the reply is longer than the limit of {MAX_REPLY_LENGTH:,} characters."
@@ -20,23 +20,22 @@ class UnusableReply(Exception):
     """The target returned something that can't be checked."""
 
 
-def to_reply(returned: Any) -> Reply:
-    """A `Reply` with text, with `data` as plain JSON values, and with every tool call a `ToolCall`."""
+def to_reply(returned: Any) -> TargetReply:
     if isinstance(returned, Enum):
         returned = returned.value
     if isinstance(returned, str):
-        return Reply(_within_limit(returned))
+        return TargetReply(_within_limit(returned))
     if isinstance(returned, Reply):
         return _normalised(returned)
     if isinstance(returned, Iterator):
         stream = TextStream()
         for piece in returned:
             stream.add(piece)
-        return stream.reply()
+        return TargetReply(stream.text())
     if _is_anthropic_message(returned):
         answer = AnthropicMessages().read(returned.model_dump(warnings=False))
         # With no tool call, it says nothing about the messages before it.
-        return _normalised(Reply(answer.text, tool_calls=answer.tool_calls or None))
+        return TargetReply(answer.text, tool_calls=tuple(answer.tool_calls) or None, stop_reason=answer.stop_reason)
     if isinstance(returned, dict | list | tuple | int | float | BaseModel) or dataclasses.is_dataclass(returned):
         return _normalised(Reply(data=returned))
     raise UnusableReply(
@@ -52,17 +51,19 @@ def _is_anthropic_message(value: object) -> bool:
     return getattr(value, "type", None) == "message" and isinstance(getattr(value, "content", None), list)
 
 
-def _normalised(reply: Reply) -> Reply:
+def _normalised(reply: Reply) -> TargetReply:
     if not isinstance(reply.text, str):
         raise UnusableReply(f"Reply.text must be text, not {type(reply.text).__name__}. Use Reply(data=...).")
     data = to_jsonable_python(reply.data)
     text = reply.text
-    if not text and data not in (None, {}, []):
+    has_only_data = not text and data not in (None, {}, [])
+    if has_only_data:
         text = json.dumps(data, ensure_ascii=False)
     tool_calls = None
     if reply.tool_calls is not None:
         tool_calls = tuple(map(_to_tool_call, reply.tool_calls))
-    return Reply(_within_limit(text), data, tool_calls)
+    is_structured = has_only_data and isinstance(data, dict | list)
+    return TargetReply(_within_limit(text), data, tool_calls, is_structured)
 
 
 def _to_tool_call(call: ToolCall | Mapping[str, Any] | str) -> ToolCall:
@@ -96,5 +97,5 @@ class TextStream:
         if self._length > MAX_REPLY_LENGTH:
             raise UnusableReply(_TOO_LONG)
 
-    def reply(self) -> Reply:
-        return Reply("".join(self._pieces))
+    def text(self) -> str:
+        return "".join(self._pieces)

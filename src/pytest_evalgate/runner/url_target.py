@@ -10,11 +10,11 @@ from typing import Any
 import httpx2
 
 from pytest_evalgate.errors import UsageError
-from pytest_evalgate.llm.attempt_state import AttemptState, current_attempt
-from pytest_evalgate.llm.faults import MAX_TRIES, retry_wait
+from pytest_evalgate.llm.attempt_state import AttemptState, current_caller
 from pytest_evalgate.llm.http import HttpResponse
-from pytest_evalgate.masking import excerpt, learn_secrets
-from pytest_evalgate.runner.attempt import Outage
+from pytest_evalgate.llm.retries import MAX_TRIES, retry_wait, wait_is_too_long
+from pytest_evalgate.masking import excerpt, learn_secret
+from pytest_evalgate.runner.outages import Outage
 from pytest_evalgate.runner.to_reply import MAX_REPLY_LENGTH, UnusableReply
 from pytest_evalgate.suite.json_values import ABSENT, value_at
 from pytest_evalgate.suite.settings import UrlTarget
@@ -27,7 +27,8 @@ MAX_RESPONSE_BYTES = 2 * MAX_REPLY_LENGTH
 class Service:
     """A function that posts a case's input to the service, and returns the reply."""
 
-    def __init__(self, setting: UrlTarget) -> None:
+    def __init__(self, setting: UrlTarget, timeout: float) -> None:
+        self._timeout = timeout
         self._setting = setting
         # The attempt's own timeout applies, and the concurrency limits the connections.
         no_limit = httpx2.Limits(max_connections=None)
@@ -47,12 +48,16 @@ class Service:
         return self._reply_in(response)
 
     def _post_with_retries(self, given: Any) -> HttpResponse:
-        attempt = current_attempt() or AttemptState()
+        caller = current_caller()
+        state = caller.state if caller else AttemptState()
         response = self._post(given)
         for tries in range(1, MAX_TRIES):
             if response.status not in TRANSIENT_STATUSES:
                 break
-            with attempt.timer.paused():
+            too_long = wait_is_too_long(response, self._timeout)
+            if too_long:
+                raise Outage(f"the service answered HTTP {response.status}{too_long}")
+            with state.timer.paused():
                 time.sleep(retry_wait(response, tries))
             response = self._post(given)
         return response
@@ -93,9 +98,9 @@ def _filled_in(headers: Mapping[str, str]) -> dict[str, str]:
         for variable in template.get_identifiers():
             if not os.environ.get(variable):
                 raise UsageError(f"the target's headers name the environment variable {variable}, which is not set.")
-            learn_secrets(os.environ[variable])
+            learn_secret(os.environ[variable])
         filled[name] = template.safe_substitute(os.environ).strip()
-        learn_secrets(filled[name])
+        learn_secret(filled[name])
     return filled
 
 

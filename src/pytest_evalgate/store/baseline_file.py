@@ -9,8 +9,9 @@ from pydantic import TypeAdapter, ValidationError
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, suite_hash
 from pytest_evalgate.gate.sampling import MAX_PER_ROUND
+from pytest_evalgate.store.migrations import baseline_from_format_1
 
-FORMAT = 1
+FORMAT = 2
 
 _to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 _CASE_DEFAULTS = {field.name: field.default for field in fields(CaseBaseline)}
@@ -26,7 +27,10 @@ def format_baseline(baseline: Baseline) -> str:
         **_totals(baseline),
         "commit": baseline.commit,
         "policy": asdict(baseline.policy),
+        "requested_models": baseline.requested_models,
     }
+    if baseline.has_format_1_scores:
+        one_line_values["has_format_1_scores"] = True
     models = [_member(name, asdict(use)) for name, use in baseline.models.items()]
     accepted = [_to_json(asdict(entry)) for entry in baseline.accepted]
     cases = [_member(name, _without_defaults(case)) for name, case in sorted(baseline.cases.items())]
@@ -63,6 +67,8 @@ def parse_baseline(content: bytes, file_name: str) -> Baseline | None:
     if written == {}:
         return None
     _check_format(written, file_name)
+    if written["format"] == 1:
+        baseline_from_format_1(written)
     try:
         baseline = TypeAdapter(Baseline).validate_python(written)
     except ValidationError as error:
@@ -89,7 +95,7 @@ def _check_format(written: Any, file_name: str) -> None:
     version = written.get("format") if isinstance(written, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise NewerFormat(f"{file_name} has format {version}, from a newer pytest-evalgate. Upgrade the plugin")
-    if version != FORMAT:
+    if version not in (1, FORMAT):
         raise UsageError(f"{file_name} is not a pytest-evalgate baseline")
 
 
@@ -106,4 +112,5 @@ def _is_possible(case: CaseBaseline) -> bool:
         and 1 <= case.per_round <= MAX_PER_ROUND
         and case.tokens >= 0
         and case.judge_tokens >= 0
+        and (case.answers or 0) >= 0
     )

@@ -8,9 +8,10 @@ from pytest_evalgate.store.database import SECONDS_A_DAY, Database
 
 
 class CachedResponse(NamedTuple):
-    """A whole, successful response from a model."""
+    """A model's whole answer."""
 
-    content_type: str
+    status: int
+    headers: dict[str, str]  # by lower-case name
     body: bytes
 
 
@@ -20,23 +21,29 @@ def attempt_key(epoch: str, case: str, number: int) -> str:
 
 
 class ResponseCache:
-    """Model responses by attempt and request. Opening it deletes those that have expired."""
+    """Model responses by `attempt_key` and request. Opening it deletes those that have expired."""
 
     def __init__(self, database: Database, days: float) -> None:
         self._database = database
         database.write("DELETE FROM replies WHERE stored < ?", time.time() - days * SECONDS_A_DAY)
 
-    def get(self, attempt: str, request: str) -> CachedResponse | None:
-        query = "SELECT content_type, body FROM replies WHERE attempt = ? AND request = ?"
-        rows = self._database.read(query, attempt, request)
+    def get(self, key: str, request: str) -> CachedResponse | None:
+        query = "SELECT status, content_type, headers, body FROM replies WHERE attempt = ? AND request = ?"
+        rows = self._database.read(query, key, request)
         if not rows:
             return None
-        return CachedResponse(*rows[0])
+        status, content_type, other_headers, body = rows[0]
+        return CachedResponse(status, {"content-type": content_type, **json.loads(other_headers)}, body)
 
-    def has_any(self, attempt: str) -> bool:
-        return bool(self._database.read("SELECT 1 FROM replies WHERE attempt = ? LIMIT 1", attempt))
+    def delete(self, key: str, request: str) -> None:
+        self._database.write("DELETE FROM replies WHERE attempt = ? AND request = ?", key, request)
 
-    def put(self, attempt: str, request: str, response: CachedResponse) -> None:
+    def has_any(self, key: str) -> bool:
+        return bool(self._database.read("SELECT 1 FROM replies WHERE attempt = ? LIMIT 1", key))
+
+    def put(self, key: str, request: str, response: CachedResponse) -> None:
+        other_headers = dict(response.headers)
+        content_type = other_headers.pop("content-type", "")
+        row = (key, request, time.time(), content_type, response.body, response.status, json.dumps(other_headers))
         # The first response stays: a second run must not replace one that failed its case.
-        statement = "INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?)"
-        self._database.write(statement, attempt, request, time.time(), response.content_type, response.body)
+        self._database.write("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?, ?, ?)", *row)

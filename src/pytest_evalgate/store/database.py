@@ -9,23 +9,25 @@ from typing import Any, Self
 
 from pytest_evalgate.errors import UsageError
 
-FORMAT = 1
+FORMAT = 2
 LOCK_TIMEOUT = 30  # seconds to wait for another run
 SECONDS_A_DAY = 86_400
 TABLES = {"replies", "runs", "reds", "last_passes"}
-SCHEMA = f"""
-PRAGMA auto_vacuum = FULL;
-PRAGMA journal_mode = WAL;
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS replies (
-    attempt TEXT, request TEXT, stored REAL, content_type TEXT, body BLOB, PRIMARY KEY (attempt, request));
-CREATE TABLE IF NOT EXISTS runs (
-    id INTEGER PRIMARY KEY, at REAL, kind TEXT, verdict TEXT, state TEXT, score REAL, outcomes BLOB);
-CREATE TABLE IF NOT EXISTS reds (state TEXT PRIMARY KEY, verdict TEXT, at REAL);
-CREATE TABLE IF NOT EXISTS last_passes (name TEXT PRIMARY KEY, digest TEXT, reply TEXT) WITHOUT ROWID;
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+# The statements that lead to each format from the one before it.
+UPGRADES = {
+    1: [
+        "CREATE TABLE replies ("
+        "attempt TEXT, request TEXT, stored REAL, content_type TEXT, body BLOB, PRIMARY KEY (attempt, request))",
+        "CREATE TABLE runs (id INTEGER PRIMARY KEY, at REAL, kind TEXT, verdict TEXT, state TEXT, score REAL, "
+        "outcomes BLOB)",
+        "CREATE TABLE reds (state TEXT PRIMARY KEY, verdict TEXT, at REAL)",
+        "CREATE TABLE last_passes (name TEXT PRIMARY KEY, digest TEXT, reply TEXT) WITHOUT ROWID",
+    ],
+    2: [
+        "ALTER TABLE replies ADD COLUMN status INTEGER NOT NULL DEFAULT 200",
+        "ALTER TABLE replies ADD COLUMN headers TEXT NOT NULL DEFAULT '{}'",
+    ],
+}
 
 
 class Database:
@@ -93,18 +95,35 @@ def _open(path: Path, check_integrity: bool) -> sqlite3.Connection:
 def _connect(path: Path, check_integrity: bool) -> sqlite3.Connection:
     connection = sqlite3.connect(path, timeout=LOCK_TIMEOUT, check_same_thread=False)
     try:
-        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        version = _format_of(connection)
         if version > FORMAT:
             raise UsageError(f"{path} has format {version}, from a newer pytest-evalgate. Upgrade, or delete the file.")
         connection.execute("PRAGMA synchronous = NORMAL")
-        if version < FORMAT:
-            connection.executescript(SCHEMA)
-        elif check_integrity:
+        if version > 0 and check_integrity:
             _check_integrity(connection)
+        if version < FORMAT:
+            _upgrade(connection)
     except BaseException:
         connection.close()
         raise
     return connection
+
+
+def _format_of(connection: sqlite3.Connection) -> int:
+    """0 for a new file."""
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    return int(version)
+
+
+def _upgrade(connection: sqlite3.Connection) -> None:
+    connection.execute("PRAGMA auto_vacuum = FULL")
+    connection.execute("PRAGMA journal_mode = WAL")
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        for version in range(_format_of(connection) + 1, FORMAT + 1):  # another run may have got there first
+            for statement in UPGRADES[version]:
+                connection.execute(statement)
+            connection.execute(f"PRAGMA user_version = {version}")
 
 
 def _check_integrity(connection: sqlite3.Connection) -> None:

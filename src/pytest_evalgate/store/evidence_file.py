@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -9,11 +10,13 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from pytest_evalgate.errors import UsageError
-from pytest_evalgate.gate.evidence import Attempt, Evidence, RunSummary
+from pytest_evalgate.gate.attempt import Attempt
+from pytest_evalgate.gate.evidence import Evidence, RunSummary
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.opinion import Opinion
+from pytest_evalgate.store.migrations import plan_from_format_1
 
-FORMAT = 1
+FORMAT = 2
 # After the first line, each is an object with one of these keys.
 _KEYS: dict[type, str] = {Attempt: "attempt", Opinion: "opinion", RunSummary: "closing"}
 
@@ -38,7 +41,8 @@ class EvidenceWriter:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        with suppress(OSError):  # it has nothing left to write, unless a write has already failed
+            self._file.close()
 
     def write(self, records: Iterable[Attempt | Opinion | RunSummary]) -> None:
         for record in records:
@@ -71,6 +75,8 @@ def read_evidence(path: Path) -> StoredRun:
 
 def _read_plan(line: bytes, path: Path) -> RunPlan:
     first = json.loads(line)
-    if first["format"] != FORMAT:
+    if first["format"] == 1:
+        plan_from_format_1(first["header"])
+    elif first["format"] != FORMAT:
         raise UsageError(f"{path} has format {first['format']}, from another pytest-evalgate. Upgrade the plugin.")
     return TypeAdapter(RunPlan).validate_python(first["header"])

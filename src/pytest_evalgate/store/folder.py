@@ -1,6 +1,7 @@
 """The `.evalgate/` folder. Imports nothing heavy."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -21,7 +22,9 @@ class OutputFolder:
 
     def create(self) -> None:
         self.path.mkdir(exist_ok=True)
-        (self.path / ".gitignore").write_text("*\n")
+        gitignore = self.path / ".gitignore"
+        if not gitignore.exists():
+            write_atomically(gitignore, "*\n")
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -32,5 +35,13 @@ def write_atomically(path: Path, text: str) -> None:
     try:
         draft.write_bytes(text.encode(errors="replace"))
         draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None  # not the draft's name, or none at all
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+def cannot_write(error: OSError, path: Path) -> str:
+    """One line for a full disk or a read-only folder. `path` is for an error that names no file."""
+    return f"{error.filename or path} can't be written ({error.strerror})"

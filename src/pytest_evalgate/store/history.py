@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from pytest_evalgate.gate.evidence import Attempt, Evidence, Outcome
+from pytest_evalgate.gate.attempt import Attempt, Outcome
+from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.verdict import REMEMBERED_VERDICTS, Verdict
 from pytest_evalgate.store.database import SECONDS_A_DAY, Database
@@ -120,7 +121,7 @@ class History:
 
 
 def _is_replayed(attempt: Attempt) -> bool:
-    return bool(attempt.calls) and all(call.replayed for call in attempt.calls)
+    return attempt.answers > 0 and all(call.replayed for call in attempt.calls if call.is_answer)
 
 
 def _passing_replies(evidence: Evidence) -> Iterator[tuple[str, str, str]]:

@@ -2,18 +2,21 @@
 
 import datetime
 import unicodedata
+from functools import lru_cache
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from pytest_evalgate.suite.matching import normalise_phrase
 from pytest_evalgate.suite.names import category_name
+from pytest_evalgate.suite.other_notations import refuse_list_as_text, refuse_slashes
 from pytest_evalgate.suite.patterns import compile_pattern, compile_schema
 from pytest_evalgate.suite.strict import Names, StrictModel, as_tuple
+from pytest_evalgate.suite.typography import is_blank
 
 PHRASE_CHECKS = ("must_contain", "must_contain_any", "must_not_contain")
 LIST_CHECKS = (*PHRASE_CHECKS, "must_match", "must_not_match", "must_call", "must_not_call")
 CHECKS = (*LIST_CHECKS, "equals", "max_words", "fields", "json_schema", "checks")
+POSITIVE_CHECKS = ("must_contain", "must_contain_any", "must_match", "must_call", "fields", "json_schema", "checks")
 MAX_NAME_LENGTH = 200
 
 
@@ -36,17 +39,29 @@ def _text_as_date(value: Any) -> Any:
     return value
 
 
+def _as_items(value: Any) -> tuple[Any, ...]:
+    refuse_list_as_text(value)
+    return as_tuple(value)
+
+
 def _as_phrases(value: Any) -> tuple[Any, ...]:
-    phrases = tuple(map(_number_as_text, as_tuple(value)))
+    phrases = tuple(map(_number_as_text, _as_items(value)))
     for phrase in phrases:
-        if isinstance(phrase, str) and not normalise_phrase(phrase):
-            raise ValueError("an empty phrase would match every reply. Fill it in or remove it.")
+        if isinstance(phrase, str):
+            _check_phrase(phrase)
     return phrases
+
+
+@lru_cache(maxsize=4096)  # suites repeat their phrases
+def _check_phrase(phrase: str) -> None:
+    if is_blank(phrase):
+        raise ValueError("an empty phrase would match every reply. Fill it in or remove it.")
+    refuse_slashes(phrase)
 
 
 def _as_tools(value: Any) -> tuple[Any, ...]:
     tools = []
-    for tool in as_tuple(value):
+    for tool in _as_items(value):
         if isinstance(tool, str):
             tools.append({"name": tool})
         else:
@@ -55,6 +70,7 @@ def _as_tools(value: Any) -> tuple[Any, ...]:
 
 
 def _valid_pattern(pattern: str) -> str:
+    refuse_slashes(pattern)
     compile_pattern(pattern)
     return pattern
 
@@ -90,7 +106,7 @@ Phrases = Annotated[
 ]
 Patterns = Annotated[
     tuple[Annotated[str, AfterValidator(_valid_pattern)], ...],
-    BeforeValidator(as_tuple, json_schema_input_type=str | list[str]),
+    BeforeValidator(_as_items, json_schema_input_type=str | list[str]),
 ]
 Tools = Annotated[
     tuple[ToolPattern, ...],
@@ -116,7 +132,7 @@ class Case(StrictModel):
     max_words: Count | None = Field(default=None, description="The most words that the reply may have.")
     fields: dict[str, Any] | None = Field(default=None, description="Expected values by dotted path.")
     json_schema: dict[str, Any] | None = Field(default=None, description="A JSON Schema for the reply.")
-    must_call: Tools = Field(default=(), description="Tools that must be called.")
+    must_call: Tools = Field(default=(), description="Tools that must be called, each as often as it is listed.")
     must_not_call: Tools = Field(default=(), description="Tools that must not be called.")
     checks: dict[str, Any] | None = Field(default=None, description="Custom checks, with their arguments.")
     rubric: str | None = Field(default=None, min_length=1, description="A question for the judge. Advice only.")
@@ -137,6 +153,13 @@ class Case(StrictModel):
     def _valid_category(cls, written: str) -> str:
         return _valid_name(category_name(written))
 
+    @field_validator("must_not_match")
+    @classmethod
+    def _valid_bans(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:  # a required pattern that is wrong fails where it can be seen; a ban would just pass
+            refuse_slashes(pattern, even_without_flags=True)
+        return patterns
+
     @field_validator("json_schema")
     @classmethod
     def _valid_schema(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
@@ -149,16 +172,19 @@ class Case(StrictModel):
         has_input = "input" in self.model_fields_set
         if has_input == bool(self.turns):
             raise ValueError("a case needs either `input` or `turns`. Give one of them.")
-        if isinstance(self.equals, str) and not normalise_phrase(self.equals):
+        if isinstance(self.equals, str) and is_blank(self.equals):
             raise ValueError("equals: an empty phrase can never pass. Fill it in or remove it.")
-        if not self._has_a_check():
+        if not self.has_a_positive_check and not self._has_a_ban_or_limit():
             problem = "this case has no check and could never fail. Add one, such as `must_contain`."
             if self.rubric:
                 problem = f"a rubric is only advice, so {problem}"
             raise ValueError(problem)
         return self
 
-    def _has_a_check(self) -> bool:
-        if self.equals is not None or self.max_words is not None:  # these two may be 0 or false
-            return True
-        return any(getattr(self, name) for name in CHECKS)
+    @property
+    def has_a_positive_check(self) -> bool:
+        """Whether it asks for something. A reply that says nothing much passes any ban."""
+        return self.equals is not None or any(getattr(self, name) for name in POSITIVE_CHECKS)
+
+    def _has_a_ban_or_limit(self) -> bool:
+        return self.max_words is not None or bool(self.must_not_contain or self.must_not_match or self.must_not_call)

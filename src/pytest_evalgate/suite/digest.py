@@ -14,28 +14,30 @@ _FIELDS_WITHOUT_MEANING = {"note", "tags", "quarantine"}
 _encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
 
 
-def case_digest(case: Case, check_sources: Mapping[str, str]) -> str:
+def case_digest(case: Case, check_sources: Mapping[str, str], reply_field: str | None = None) -> str:
     """A hash of what the case means, with the source of the custom checks that it uses."""
     meaning: dict[str, Any] = {}
     for name in case.model_fields_set - _FIELDS_WITHOUT_MEANING:
         value = getattr(case, name)
         if name in LIST_CHECKS:
-            value = _in_any_order(value)
+            value = _in_any_order(value, repeats_count=name == "must_call")
         if _says_something(name, value):
             meaning[name] = value
     if case.checks:
         meaning["sources"] = [check_sources[name] for name in sorted(case.checks)]
+    if reply_field is not None:
+        meaning["reply_field"] = reply_field
     return fingerprint(meaning)
 
 
-def _in_any_order(items: Iterable[str | ToolPattern]) -> list[str]:
-    texts = set()
+def _in_any_order(items: Iterable[str | ToolPattern], repeats_count: bool) -> list[str]:
+    texts = []
     for item in items:
         if isinstance(item, str):
-            texts.add(_canonical_json(item))
+            texts.append(_canonical_json(item))
         else:
-            texts.add(_canonical_json([item.name, item.arguments]))
-    return sorted(texts)
+            texts.append(_canonical_json([item.name, item.arguments]))
+    return sorted(texts if repeats_count else set(texts))
 
 
 def _says_something(field: str, value: Any) -> bool:

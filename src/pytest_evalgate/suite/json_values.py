@@ -3,24 +3,49 @@
 import json
 import re
 import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from pytest_evalgate.suite.matching import plain_text
+from pytest_evalgate.suite.typography import plain_value
 
 ABSENT: Any = object()  # not None, which is a JSON value
+MAX_FENCES = 100  # that are searched for JSON
 
-_CODE_FENCE = re.compile(r"```[\w-]*+")
+_OPENING_FENCE = re.compile(r"(`{3,}+)[\w-]*+\s*+")
+_CLOSING_FENCE = re.compile(r"\s*+(`{3,}+|\Z)")
+_decode_from = json.JSONDecoder().raw_decode
 
 
 def json_in(text: str) -> Any:
     """The JSON value that the text is, or else the first one in a code fence, or ABSENT."""
-    fenced_blocks = _CODE_FENCE.split(text)[1::2]
-    for candidate in (text, *fenced_blocks):
-        try:
-            return json.loads(candidate)
-        except (ValueError, RecursionError):
-            continue
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        pass
+    position = 0
+    for _ in range(MAX_FENCES):
+        opening = _OPENING_FENCE.search(text, position)
+        if opening is None:
+            break
+        value = _fenced_value(text, opening.end())
+        if value is not ABSENT:
+            return value
+        backticks = opening[1]
+        closing = text.find(backticks, opening.end())
+        if closing < 0:
+            break
+        position = closing + len(backticks)
     return ABSENT
+
+
+def _fenced_value(text: str, start: int) -> Any:
+    """The parser finds where the value ends, since its strings may hold fences of their own."""
+    try:
+        value, end = _decode_from(text, start)
+    except (ValueError, RecursionError):
+        return ABSENT
+    return value if _CLOSING_FENCE.match(text, end) else ABSENT
 
 
 def value_at(data: Any, path: str) -> Any:
@@ -40,25 +65,50 @@ def value_at(data: Any, path: str) -> Any:
     return ABSENT
 
 
-def same_value(expected: Any, actual: Any, extra_keys_allowed: bool = False) -> bool:
-    """Text ignores letter case and typography, and `true` is not `1`."""
-    if isinstance(expected, dict):
-        if not isinstance(actual, dict):
-            return False
-        if len(expected) != len(actual) and not extra_keys_allowed:
-            return False
-        return all(same_value(value, value_at(actual, key), extra_keys_allowed) for key, value in expected.items())
-    if isinstance(expected, list):
-        if not isinstance(actual, list) or len(expected) != len(actual):
-            return False
-        pairs = zip(expected, actual, strict=True)
-        return all(same_value(left, right, extra_keys_allowed) for left, right in pairs)
-    if isinstance(expected, str):
-        return isinstance(actual, str) and _comparable(expected) == _comparable(actual)
-    if isinstance(expected, bool) != isinstance(actual, bool):
-        return False
-    return bool(expected == actual)
+def strings_in(data: Any) -> Iterator[str]:
+    """Every text value, at any depth."""
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, dict):
+        yield from strings_in(list(data.values()))
+    elif isinstance(data, list):
+        for item in data:
+            yield from strings_in(item)
 
 
-def _comparable(text: str) -> str:
-    return plain_text(text) or text
+@dataclass(frozen=True)
+class Comparison:
+    """A way to compare JSON values. Text ignores letter case and typography, and `true` is never `1`."""
+
+    extra_keys_allowed: bool = False
+    quotes_ignored: bool = False  # 17 is the same as "17"
+
+    def same(self, expected: Any, actual: Any) -> bool:
+        if isinstance(expected, dict):
+            return isinstance(actual, dict) and self._same_object(expected, actual)
+        if isinstance(expected, list):
+            if not isinstance(actual, list) or len(expected) != len(actual):
+                return False
+            return all(map(self.same, expected, actual))
+        if isinstance(expected, str) and isinstance(actual, str):
+            return (plain_value(expected) or expected) == (plain_value(actual) or actual)
+        if self.quotes_ignored:
+            expected = _unquoted(expected)
+            actual = _unquoted(actual)
+        if isinstance(expected, bool) != isinstance(actual, bool):
+            return False
+        return bool(expected == actual)
+
+    def _same_object(self, expected: dict[str, Any], actual: dict[str, Any]) -> bool:
+        if len(expected) != len(actual) and not self.extra_keys_allowed:
+            return False
+        return all(self.same(value, value_at(actual, key)) for key, value in expected.items())
+
+
+def _unquoted(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value.lower())
+    except (ValueError, RecursionError):
+        return value

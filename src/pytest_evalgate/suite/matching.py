@@ -1,119 +1,118 @@
-"""Text matching that ignores typography and respects whole numbers. Linear in the text's length."""
+"""Look for phrases in a reply."""
 
 import re
 import unicodedata
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
-# These control characters go around each number, so that only its whole value can match.
-NUMBER_START = "\x02"
-NUMBER_END = "\x03"
+from pytest_evalgate.suite.numbers import spacings_of
+from pytest_evalgate.suite.typography import normalise, plain_text
 
-_INVISIBLE = "\xad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff"
-_TYPOGRAPHY = [
-    (re.compile(f"[{_INVISIBLE}]"), ""),
-    (re.compile("[\u2018-\u201b\u02bc\u2032\xb4]"), "'"),
-    (re.compile("[\u201c-\u201f\u2033\xab\xbb]"), '"'),
-    # NFKC would join these to a number before them: 1½ would become 11/2.
-    (re.compile(r"[\xb2\xb3\xb9\xbc-\xbe\u2070-\u2079\u2150-\u215e](?<=\d.)"), r" \g<0>"),
-    (re.compile(r"[\u2014\u2015](?<!\S.)(?=\d)"), "- "),  # an em dash is never a minus sign
-    (re.compile("[\u2010-\u2015\u2212\u2e3a\u2e3b\ufe58]"), "-"),
-]
-# Each pattern runs only on text that holds its sign, which is much quicker to look for.
-_MARKUP = [
-    (NUMBER_START, re.compile(NUMBER_START), ""),
-    (NUMBER_END, re.compile(NUMBER_END), ""),
-    ("`", re.compile("`"), ""),
-    ("~~", re.compile("~~"), ""),
-    ("*", re.compile(r"\*(?:(?<!\d\*)|(?!\d))"), ""),  # 2*3 is not emphasis
-    ("_", re.compile(r"_(?<!__)(?:(?<![^\W_]_)_*+|_*+(?![^\W_]))"), ""),  # nor is snake_case
-    ("--", re.compile("--+"), "-"),
-]
-_BEFORE_A_SIGN = r"\s(\[=:$\u20ac\xa3\xa5\u20b9\"'"
-_NUMBER = re.compile(
-    rf"""(
-    [-.\d]                                  # it starts with
-    (?: (?<=\d)                             # a digit,
-      | (?<![^{_BEFORE_A_SIGN}].)           # or, where a number could begin,
-        (?:(?<=-)\.)? \d                    # a minus sign or a point, and then a digit
-    )
-    \d*+ (?:[.,]\d++)*+                     # more digits, with points and commas between them
-    )""",
-    re.VERBOSE,
-)
-_GROUPED_NUMBER = re.compile(r"[1-9](\d{0,2}(,\d{3})+|\d?(,\d\d)+,\d{3})(\.\d+)?")  # 100,000 or 1,00,000
+FULL_STOPS = (".", "\u3002")
+
+_LETTER = r"[^\W\d_]"
 _SCRIPT_WITHOUT_SPACES = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u31f0-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"
 )
+# Such a word begins many longer ones: "no" begins "nothing". After a number it is a unit, as in "5 min".
+_SHORT_LAST_WORD = re.compile(r"(?<![^\W\d_])(?<!\w')(?<!\d)(?<!\d[ -])([A-Za-z]{1,3})(\W*)$")
+_NOT_THE_CAPITAL = "\x01"
 
 
-def plain_text(text: str) -> str:
-    """The text without letter case, Unicode form, odd spaces, curly quotes, dash styles or Markdown emphasis."""
-    if text.isascii():
-        text = text.lower()
-    else:
-        for pattern, replacement in _TYPOGRAPHY:
-            text = pattern.sub(replacement, text)
-        text = unicodedata.normalize("NFKC", text).casefold()
-        text = unicodedata.normalize("NFKC", text)
-    for sign, pattern, replacement in _MARKUP:
-        if sign in text:
-            text = pattern.sub(replacement, text)
-    return " ".join(text.split())
+class _Phrase(NamedTuple):
+    """A phrase, ready to be looked for."""
+
+    forms: tuple[str, ...]  # normalised; any of them will do
+    endings: tuple[str, ...] | None = None  # what may stand between it and the end of the word; None for anything
+    capital: str = ""  # its last word, if that is one capital letter
 
 
-def normalise(text: str) -> str:
-    """Plain text, with each number in one standard spelling between NUMBER_START and NUMBER_END."""
-    parts = _NUMBER.split(plain_text(text))
-    parts[1::2] = map(_marked_numbers, parts[1::2])  # every second part is a number
-    return "".join(parts)
+class SearchText:
+    """A text that phrases are looked for in. It is normalised once, and only if that is needed."""
 
+    def __init__(self, text: str) -> None:
+        self._text = text
 
-normalise_phrase = lru_cache(maxsize=4096)(normalise)
+    @cached_property
+    def _normalised(self) -> str:
+        return normalise(self._text)
+
+    def has_required(self, phrase: str) -> bool:
+        """Whether the phrase is there, beginning where a word begins. A short last word must be the whole word."""
+        wanted = _required_phrase(phrase)
+        if wanted.capital:
+            text = normalise(_without_small_letter(self._text, wanted.capital))
+        else:
+            text = self._normalised
+        return any(_has_at_word_start(text, form, wanted.endings) for form in wanted.forms)
+
+    def has_forbidden(self, phrase: str) -> bool:
+        """Whether the phrase is anywhere, even inside a word: doubt should end in a visible failure."""
+        return any(form in self._normalised for form in _forms(phrase))
+
+    def equals(self, phrase: str) -> bool:
+        """One closing full stop makes no difference."""
+        text = _without_full_stop(self._normalised)
+        return any(_without_full_stop(form) == text for form in _forms(phrase))
 
 
 @lru_cache(maxsize=4096)
-def _marked_numbers(written: str) -> str:
-    """`written` is one number, such as 7,200, or a list of them, such as 6,12,24."""
-    written = re.sub(r"[^-.,0-9]", _ascii_digit, written)
-    if _GROUPED_NUMBER.fullmatch(written.removeprefix("-")):
-        written = written.replace(",", "")
-    numbers = [NUMBER_START + _standard_spelling(number) + NUMBER_END for number in written.split(",")]
-    return ",".join(numbers)
+def _forms(phrase: str) -> tuple[str, ...]:
+    return tuple({normalise(spacing) for spacing in spacings_of(phrase)})
 
 
-def _ascii_digit(match: re.Match[str]) -> str:
-    return str(int(match[0]))
+@lru_cache(maxsize=4096)
+def _required_phrase(phrase: str) -> _Phrase:
+    short_word = _SHORT_LAST_WORD.search(plain_text(phrase)[-20:])
+    if short_word is None:
+        return _Phrase(_forms(phrase))
+    word, punctuation = short_word.groups()
+    if len(word) > 1:
+        return _Phrase(_forms(phrase), None if punctuation else ("", "s", "es"))
+    endings = None if punctuation else ("",)
+    last_letter = re.findall(_LETTER, phrase)[-1]
+    if last_letter != word.upper():
+        return _Phrase(_forms(phrase), endings)
+    return _Phrase(_forms(_without_small_letter(phrase, last_letter)), endings, capital=last_letter)
 
 
-def _standard_spelling(number: str) -> str:
-    """Without leading zeros, or trailing zeros after the point."""
-    if number.startswith("-"):
-        return "-" + _standard_spelling(number[1:])
-    if number.count(".") > 1:  # a version or a date
-        return number
-    whole, _, fraction = number.partition(".")
-    whole = whole.lstrip("0") or "0"
-    fraction = fraction.rstrip("0")
-    if fraction:
-        return f"{whole}.{fraction}"
-    return whole
+def _without_small_letter(text: str, capital: str) -> str:
+    """With the word "a" out of the way, only the choice "A" can match once letter case is dropped."""
+    return re.sub(f"(?<!{_LETTER}){capital.lower()}(?!{_LETTER})", _NOT_THE_CAPITAL, text)
 
 
-def has_required(normalised: str, phrase: str) -> bool:
-    """Whether the phrase is in the normalised text, beginning where a word begins."""
-    wanted = normalise_phrase(phrase)
-    start = normalised.find(wanted)
-    while start > 0 and _is_word_letter(wanted[0]) and _is_word_letter(normalised[start - 1]):
-        start = normalised.find(wanted, start + 1)
-    return start >= 0
+def _has_at_word_start(text: str, wanted: str, endings: tuple[str, ...] | None) -> bool:
+    start = text.find(wanted)
+    while start >= 0:
+        starts_inside_a_word = start > 0 and _is_word_letter(wanted[0]) and _is_word_letter(text[start - 1])
+        if not starts_inside_a_word and _word_ends_with(text, start + len(wanted), endings):
+            return True
+        start = text.find(wanted, start + 1)
+    return False
 
 
-def has_forbidden(normalised: str, phrase: str) -> bool:
-    """Whether the phrase is anywhere in the normalised text: doubt should end in a visible failure."""
-    return normalise_phrase(phrase) in normalised
+def _word_ends_with(text: str, position: int, endings: tuple[str, ...] | None) -> bool:
+    """Whether the rest of the word, from this position, is one of the endings."""
+    if endings is None:
+        return True
+    return any(text.startswith(ending, position) and _is_word_end(text, position + len(ending)) for ending in endings)
+
+
+def _is_word_end(text: str, position: int) -> bool:
+    if position == len(text):
+        return True
+    if text.startswith("'t", position):  # "can't" is not "can"
+        return False
+    return not _is_word_letter(text[position])
 
 
 @lru_cache(maxsize=4096)
 def _is_word_letter(character: str) -> bool:
     is_letter_or_accent = unicodedata.category(character)[0] in "LM"
     return is_letter_or_accent and not _SCRIPT_WITHOUT_SPACES.match(character)
+
+
+def _without_full_stop(text: str) -> str:
+    if text.endswith(FULL_STOPS):
+        return text[:-1]
+    return text

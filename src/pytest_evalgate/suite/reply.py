@@ -24,3 +24,14 @@ class Reply:
     text: str = ""
     data: Any = None
     tool_calls: Sequence[ToolCall | Mapping[str, Any] | str] | None = None
+
+
+@dataclass(frozen=True)
+class TargetReply:
+    """What a target returned for one turn, in whatever form, as the checks need it."""
+
+    text: str
+    data: Any = None  # plain JSON values
+    tool_calls: tuple[ToolCall, ...] | None = None
+    is_structured: bool = False  # the target gave an object or a list and no text, so `text` is its JSON
+    stop_reason: str = ""  # if the target returned a model's own message

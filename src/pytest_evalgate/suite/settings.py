@@ -102,6 +102,7 @@ class Settings(StrictModel):
     token_budget: int | None = Field(default=None, ge=0)
     estimated_tokens: int | None = Field(default=None, ge=0)
     judge: Judge | None = None
+    reply_field: str | None = None
     rename: dict[str, str] = Field(default_factory=dict)
     extra: Names = ()
     category: dict[Category, CategoryTable] = Field(default_factory=dict)

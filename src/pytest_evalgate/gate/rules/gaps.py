@@ -1,11 +1,13 @@
 """The rules about whether the evidence is whole."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from pytest_evalgate.gate.evidence import NO_CALL_INTERCEPTED, Evidence, Outcome
+from pytest_evalgate.gate.attempt import Outcome
+from pytest_evalgate.gate.evidence import Evidence
+from pytest_evalgate.gate.hidden_errors import HiddenError
 from pytest_evalgate.gate.rules.reason import Reason, accept_command
-from pytest_evalgate.wording import count, first_few
+from pytest_evalgate.wording import count, first_few, unique
 
 TESTS_RULE = "tests"
 RUN_AGAIN = "Run again once that is fixed."
@@ -13,10 +15,8 @@ RUN_AGAIN = "Run again once that is fixed."
 
 def gap_reasons(evidence: Evidence) -> Iterator[Reason]:
     yield from _ended_early(evidence)
-    if evidence.calls_vanished:
-        yield _calls_vanished(evidence)
-    elif evidence.cases_with_errors:
-        yield _errors(evidence)
+    yield from _hidden_errors(evidence)
+    yield from _errors(evidence)
 
     unmeasured = evidence.unmeasured_cases
     if unmeasured and not evidence.summary_so_far.tests_failed:
@@ -45,27 +45,30 @@ def _ended_early(evidence: Evidence) -> Iterator[Reason]:
         yield Reason("incomplete", "stopped", message, RUN_AGAIN)
 
 
-def _calls_vanished(evidence: Evidence) -> Reason:
-    plan = evidence.plan
-    fix = "Check the API key, and that the app hides no failed call. If it really needs no model, "
-    if plan.baseline and any(name in plan.baseline.cases for name in plan.selected):
-        fix += "delete the baseline and record it again:"
-    else:
-        fix += "say why:"
-    return Reason("incomplete", "no-calls", NO_CALL_INTERCEPTED, fix, accept_command(plan))
+def _hidden_errors(evidence: Evidence) -> Iterator[Reason]:
+    """One reason for each rule, in the words of its first case."""
+    first: dict[str, HiddenError] = {}
+    cases_by_rule = defaultdict(list)
+    for (name, _), error in sorted(evidence.hidden_errors.items()):
+        first.setdefault(error.rule, error)
+        cases_by_rule[error.rule].append(name)
+    for rule, error in first.items():
+        names = unique(cases_by_rule[rule])
+        message = f"{error.message} ({count(len(names), 'case')}: {first_few(names, 3)})"
+        command = accept_command(evidence.plan) if error.reason_excuses_it else ""
+        yield Reason("incomplete", rule, message, error.fix, command)
 
 
-def _errors(evidence: Evidence) -> Reason:
-    message = f"errors in {count(len(evidence.cases_with_errors), 'case')}"
-    causes: Counter[str] = Counter()
-    for attempt in evidence.attempts:
-        if attempt.outcome == Outcome.ERROR and attempt.problems:
-            causes[attempt.problems[0]] += 1
-
+def _errors(evidence: Evidence) -> Iterator[Reason]:
+    errors = [attempt for attempt in evidence.attempts if attempt.outcome == Outcome.ERROR]
+    if not errors:
+        return
+    message = f"errors in {count(len({attempt.case for attempt in errors}), 'case')}"
+    causes = Counter(attempt.problems[0] for attempt in errors if attempt.problems)
     summary = evidence.summary_so_far
     already_explained = summary.stopped or summary.budget_spent
     if causes and not already_explained:
         commonest, _ = causes.most_common(1)[0]
         how_many = "all" if len(causes) == 1 else "such as"
         message += f", {how_many}: {commonest.splitlines()[0]}"
-    return Reason("incomplete", "errors", message, RUN_AGAIN)
+    yield Reason("incomplete", "errors", message, RUN_AGAIN)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from pytest_evalgate.gate.evidence import Attempt, Evidence, Outcome
+from pytest_evalgate.gate.attempt import Attempt, Outcome
+from pytest_evalgate.gate.evidence import Evidence
+from pytest_evalgate.gate.hidden_errors import may_hide_an_error
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.reason import FIX_THE_APP, Reason, accept_command
 from pytest_evalgate.gate.sampling import is_clearly_broken
 from pytest_evalgate.gate.scores import GroupScore
-from pytest_evalgate.wording import first_few
+from pytest_evalgate.wording import count, first_few
 
 
 def result_reasons(evidence: Evidence, groups: Sequence[GroupScore], sampled_in_full: bool) -> Iterator[Reason]:
@@ -17,6 +19,7 @@ def result_reasons(evidence: Evidence, groups: Sequence[GroupScore], sampled_in_
             yield from _critical_failures(evidence, group)
 
     if plan.mode.writes_baseline:
+        yield from _unexplained_crashes(evidence)
         if not plan.is_whole_suite:
             return  # the limits are about whole categories
         if sampled_in_full and not any(map(_gave_a_reply, evidence.attempts)):
@@ -32,6 +35,23 @@ def result_reasons(evidence: Evidence, groups: Sequence[GroupScore], sampled_in_
 
 def _gave_a_reply(attempt: Attempt) -> bool:
     return bool(attempt.reply) or attempt.outcome == Outcome.PASS
+
+
+def _unexplained_crashes(evidence: Evidence) -> Iterator[Reason]:
+    """Once recorded, a crash would pass for an expected failure."""
+    plan = evidence.plan
+    if plan.accept:
+        return
+    crashing = []
+    for name, attempts in evidence.by_case.items():
+        is_on_record = name in plan.recorded and plan.recorded[name].crashes
+        if all(attempt.crashed for attempt in attempts) and not is_on_record and not plan.cases[name].critical:
+            crashing.append(name)
+    if crashing:
+        crashing.sort()
+        example = evidence.by_case[crashing[0]][0].problems[0].splitlines()[0]
+        message = f"the app always crashes in {count(len(crashing), 'case')} ({first_few(crashing)}): {example}"
+        yield Reason("regressed", "crash", message, f"{FIX_THE_APP} To record the crash anyway:", accept_command(plan))
 
 
 def _critical_failures(evidence: Evidence, group: GroupScore) -> Iterator[Reason]:
@@ -86,5 +106,4 @@ def blocks_for_certain(plan: RunPlan, attempt: Attempt) -> bool:
     """Whether this one attempt fails the commit, whatever the rest of the run brings."""
     if attempt.outcome != Outcome.FAIL or not plan.cases[attempt.case].critical:
         return False
-    # With no call intercepted, it may yet turn out to be a missing key that the app hid.
-    return bool(attempt.calls) or not plan.baseline_models
+    return not may_hide_an_error(plan, attempt)

@@ -23,7 +23,11 @@ class AnthropicMessages(WireFormat):
                 reasoning += block["thinking"]
             elif kind.endswith("tool_use"):  # also server_tool_use and mcp_tool_use
                 tool_calls.append(tool_call(block["name"], block.get("partial_json") or block.get("input")))
-        return ModelResponse(body.get("model"), text, reasoning, tool_calls, _tokens(body.get("usage") or {}))
+        tokens = _tokens(body.get("usage") or {})
+        return ModelResponse(body.get("model"), text, reasoning, tool_calls, tokens, body.get("stop_reason") or "")
+
+    def is_answer(self, body: Json) -> bool:
+        return isinstance(body.get("content"), list)
 
     def join(self, events: Iterable[Json]) -> Body:
         message: Json = {}
@@ -43,7 +47,7 @@ class AnthropicMessages(WireFormat):
                 message |= event.get("delta") or {}
                 _update_usage(usage, event)
             elif kind == "message_stop":
-                complete = True
+                complete = bool(message)
         return Body(message | {"content": list(blocks.values()), "usage": usage}, complete)
 
 

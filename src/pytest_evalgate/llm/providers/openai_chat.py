@@ -22,13 +22,21 @@ class OpenAIChat(WireFormat):
     def read(self, body: Json) -> ModelResponse:
         text = ""
         tool_calls = []
+        stop_reason = ""
         for choice in body.get("choices") or ():
+            stop_reason = stop_reason or choice.get("finish_reason") or ""
             message = choice.get("message") or {}
             text += str(message.get("content") or "")
             for call in message.get("tool_calls") or ():
                 function = _function_of(call)
                 tool_calls.append(tool_call(function["name"], function.get("arguments")))
-        return ModelResponse(body.get("model"), text, tool_calls=tool_calls, tokens=_tokens(body.get("usage") or {}))
+        return ModelResponse(body.get("model"), text, "", tool_calls, _tokens(body.get("usage") or {}), stop_reason)
+
+    def is_answer(self, body: Json) -> bool:
+        choices = body.get("choices") or ()
+        return bool(choices) and not any(
+            choice.get("error") or choice.get("finish_reason") == "error" for choice in choices
+        )
 
     def join(self, events: Iterable[Json]) -> Body:
         completion: Json = {}
@@ -52,8 +60,10 @@ class _StreamedChoice:
     def __init__(self) -> None:
         self._text: list[str] = []
         self._functions: dict[int, Json] = {}
+        self._finish_reason: str | None = None
 
     def add(self, choice: Json) -> None:
+        self._finish_reason = choice.get("finish_reason") or self._finish_reason
         delta = choice.get("delta") or {}
         self._text.append(str(delta.get("content") or ""))
         for position, call in enumerate(delta.get("tool_calls") or ()):
@@ -64,7 +74,8 @@ class _StreamedChoice:
 
     def whole(self) -> Json:
         tool_calls = [{"function": function} for function in self._functions.values()]
-        return {"message": {"content": "".join(self._text), "tool_calls": tool_calls}}
+        message = {"content": "".join(self._text), "tool_calls": tool_calls}
+        return {"message": message, "finish_reason": self._finish_reason}
 
 
 def _function_of(call: Json) -> Json:

@@ -21,17 +21,25 @@ class OpenAIResponses(WireFormat):
             elif kind.endswith("_call"):
                 name = item.get("name") or kind.removesuffix("_call")  # a built-in tool, such as web_search, has none
                 tool_calls.append(tool_call(name, item.get("arguments") or item.get("input")))
-        return ModelResponse(body.get("model"), text, tool_calls=tool_calls, tokens=_tokens(body.get("usage") or {}))
+        stop_reason = (body.get("incomplete_details") or {}).get("reason") or body.get("status") or ""
+        return ModelResponse(body.get("model"), text, "", tool_calls, _tokens(body.get("usage") or {}), stop_reason)
+
+    def is_answer(self, body: Json) -> bool:
+        return isinstance(body.get("output"), list) and body.get("status") not in ("failed", "cancelled")
 
     def join(self, events: Iterable[Json]) -> Body:
-        """The last event holds the whole response."""
+        """The last event holds the whole response. The others matter only if it never comes."""
+        text = ""
+        items = []
         for event in events:
-            if event.get("type") in ("response.completed", "response.incomplete"):
-                return Body(event["response"], self.is_complete(event["response"]))
-        return Body({}, complete=False)
-
-    def is_complete(self, body: Json) -> bool:
-        return super().is_complete(body) and body.get("status") not in ("failed", "cancelled")
+            kind = event.get("type")
+            if kind in ("response.completed", "response.incomplete", "response.failed"):
+                return Body(event["response"], complete=True)
+            if kind == "response.output_text.delta":
+                text += event["delta"]
+            elif kind == "response.output_item.done" and event["item"].get("type") != "message":
+                items.append(event["item"])
+        return Body({"output": [*items, {"type": "message", "content": [{"text": text}]}]}, complete=False)
 
 
 def _tokens(usage: Json) -> Tokens | None:

@@ -24,6 +24,7 @@ class ModelResponse:
     reasoning: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     tokens: Tokens | None = None  # None if the provider reported no usage
+    stop_reason: str = ""
 
     @property
     def all_text(self) -> str:
@@ -52,19 +53,29 @@ class WireFormat(ABC):
     def join(self, events: Iterable[Json]) -> Body:
         """Put a stream's events together into the response that would have come without streaming."""
 
-    def is_complete(self, body: Json) -> bool:
-        """Whether a response that wasn't streamed holds a whole answer."""
-        return not body.get("error")
+    @abstractmethod
+    def is_answer(self, body: Json) -> bool:
+        """Whether this is a model's answer. A proxy may send its own error, or a login page, with status 200."""
 
     def body_of(self, response: HttpResponse) -> Body:
         if "event-stream" in response.content_type:
-            return self.join(_server_sent_events(response.body))
-        body = json.loads(response.body)
-        return Body(body, self.is_complete(body))
+            body = self._join_up_to_an_error(_server_sent_events(response.body))
+        else:
+            body = Body(json.loads(response.body), complete=True)
+        return Body(body.json, body.complete and not body.json.get("error") and self.is_answer(body.json))
+
+    def _join_up_to_an_error(self, events: Iterable[Json]) -> Body:
+        good_events: list[Json] = []
+        for event in events:
+            if event.get("type") == "error" or event.get("error"):
+                so_far = self.join(good_events).json
+                return Body(so_far | {"error": event.get("error") or event}, complete=False)
+            good_events.append(event)
+        return self.join(good_events)
 
 
 def _server_sent_events(stream: bytes) -> Iterator[Json]:
-    """The events before the first error."""
+    """Up to the first that is malformed, as the last one is in a stream that was cut."""
     for line in stream.splitlines():
         if not line.startswith(b"data:"):
             continue
@@ -72,10 +83,10 @@ def _server_sent_events(stream: bytes) -> Iterator[Json]:
         if data == END_OF_STREAM.encode():
             yield {"type": END_OF_STREAM}
         elif data:
-            event = json.loads(data)
-            if event.get("type") == "error" or event.get("error"):
+            try:
+                yield json.loads(data)
+            except ValueError:
                 return
-            yield event
 
 
 def tool_call(name: str, arguments: str | Mapping[str, Any] | None) -> ToolCall:
@@ -83,9 +94,9 @@ def tool_call(name: str, arguments: str | Mapping[str, Any] | None) -> ToolCall:
     if not isinstance(arguments, str):
         return ToolCall(name, arguments or {})
     try:
-        return ToolCall(name, json.loads(arguments))
+        return ToolCall(name, json.loads(arguments or "{}"))
     except ValueError:
-        return ToolCall(name)
+        return ToolCall(name, {"(not JSON)": arguments})
 
 
 def reported(tokens: Tokens) -> Tokens | None:

@@ -4,29 +4,27 @@
 backend, and reaches clients that were built before the patch.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from contextvars import ContextVar
-from functools import partial
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import cache
 from types import ModuleType
 from typing import Any
 
-from pytest_evalgate.llm.http import HttpRequest, HttpResponse
+from pytest_evalgate.llm.credentials import learn_credentials
+from pytest_evalgate.llm.http import WIRE_HEADERS, HttpRequest, HttpResponse, read_body, read_body_async
 from pytest_evalgate.llm.interceptor import CallInterceptor
 from pytest_evalgate.llm.providers.registry import format_for_path
 from pytest_evalgate.llm.request import ModelRequest, recognise
-from pytest_evalgate.llm.steps import is_inside_event_loop, take_steps, take_steps_async
+from pytest_evalgate.llm.steps import is_already_intercepted, take_steps, take_steps_async
+from pytest_evalgate.llm.stream import LiveStream
 from pytest_evalgate.process import Patch
 from pytest_evalgate.stopping import Stop
 
 MODULES = ("httpx", "httpx2")
 
-# A fake's answer must never be cached and later served in place of the provider's.
+# No model is behind these. If an app under ASGI calls one, that call is intercepted in its turn.
 _FAKE_TRANSPORTS = {"MockTransport", "ASGITransport", "WSGITransport", "_TestClientTransport"}
-# They describe the bytes on the wire, and the app gets the body decompressed.
-_WIRE_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
-# A transport may hand the request to another client, which must not count it again.
-_already_intercepted: ContextVar[bool] = ContextVar("evalgate_already_intercepted", default=False)
 
 
 def patches(interceptor: CallInterceptor, library: ModuleType) -> Iterator[Patch]:
@@ -39,7 +37,7 @@ def patches(interceptor: CallInterceptor, library: ModuleType) -> Iterator[Patch
                 f"{library.__name__} {library.__version__} has no `_transport_for_url`, so model calls can't "
                 "be metered, budgeted or replayed. Upgrade pytest-evalgate, or pin an older release of it."
             )
-            interceptor.stop.set(Stop(message))
+            interceptor.services.stop.set(Stop(message))
 
 
 def _intercepting(
@@ -47,7 +45,7 @@ def _intercepting(
 ) -> Callable[[Any, Any], Any]:
     def transport_for_url(client: Any, url: Any) -> Any:
         transport = original(client, url)
-        if _already_intercepted.get() or format_for_path(url.path) is None or _is_fake(transport):
+        if is_already_intercepted() or interceptor.is_in_forked_child or _is_fake(transport):
             return transport
         return _InterceptingTransport(transport, library, interceptor)
 
@@ -58,63 +56,105 @@ def _is_fake(transport: object) -> bool:
     return any(base.__name__ in _FAKE_TRANSPORTS for base in type(transport).__mro__)
 
 
-@contextmanager
-def _sending() -> Iterator[None]:
-    token = _already_intercepted.set(True)
-    try:
-        yield
-    finally:
-        _already_intercepted.reset(token)
-
-
 class _InterceptingTransport:
-    """Reads each live response to its end, so that an app that stops early is still metered and replayable."""
+    """Stands in for the real transport, for one request."""
 
     def __init__(self, transport: Any, library: ModuleType, interceptor: CallInterceptor) -> None:
         self._transport = transport
         self._library = library
         self._interceptor = interceptor
+        self._live_response: Any = None
 
     def handle_request(self, request: Any) -> Any:
-        model_request = _recognise(request, request.read()) if request.method == "POST" else None
+        learn_credentials(str(request.url), request.headers.items())
+        model_request = _recognise(request, request.read()) if _may_call_a_model(request) else None
         if model_request is None:
             return self._transport.handle_request(request)
-        steps = self._interceptor.handle(model_request, may_wait=not is_inside_event_loop())
-        return self._for_the_app(take_steps(steps, partial(self._send, request)))
+        steps = self._interceptor.handle(model_request, blocks_its_thread=True)
+        return self._for_the_app(take_steps(steps, lambda: self._send(request)))
 
     async def handle_async_request(self, request: Any) -> Any:
-        model_request = _recognise(request, await request.aread()) if request.method == "POST" else None
+        learn_credentials(str(request.url), request.headers.items())
+        model_request = _recognise(request, await request.aread()) if _may_call_a_model(request) else None
         if model_request is None:
             return await self._transport.handle_async_request(request)
-        steps = self._interceptor.handle(model_request, may_wait=True)
-        return self._for_the_app(await take_steps_async(steps, partial(self._send_async, request)))
+        steps = self._interceptor.handle(model_request, blocks_its_thread=False)
+        return self._for_the_app(await take_steps_async(steps, lambda: self._send_async(request)))
 
     def _send(self, request: Any) -> HttpResponse:
-        try:
-            with _sending(), closing(self._transport.handle_request(request)) as response:
-                return HttpResponse(response.status_code, response.read(), response.headers)
-        except self._library.RequestError as error:
-            return HttpResponse(0, error=error)
+        self._live_response = self._transport.handle_request(request)
+        response = _without_body(self._live_response)
+        if response.is_stream:
+            return response
+        with closing(self._live_response):
+            return replace(response, body=read_body(self._live_response.iter_bytes()))
 
     async def _send_async(self, request: Any) -> HttpResponse:
+        self._live_response = await self._transport.handle_async_request(request)
+        response = _without_body(self._live_response)
+        if response.is_stream:
+            return response
         try:
-            with _sending():
-                response = await self._transport.handle_async_request(request)
-                try:
-                    return HttpResponse(response.status_code, await response.aread(), response.headers)
-                finally:
-                    await response.aclose()
-        except self._library.RequestError as error:
-            return HttpResponse(0, error=error)
+            return replace(response, body=await read_body_async(self._live_response.aiter_bytes()))
+        finally:
+            await self._live_response.aclose()
 
-    def _for_the_app(self, response: HttpResponse) -> Any:
-        if response.error:
-            raise response.error
+    def _for_the_app(self, result: HttpResponse | LiveStream) -> Any:
+        if isinstance(result, LiveStream):
+            response = result.response
+            stream = _relay_class(self._library)(result, self._live_response)
+        elif result.error:
+            raise result.error
+        else:
+            response = result
+            stream = self._library.ByteStream(result.body)
         headers = self._library.Headers(response.headers)
-        for name in _WIRE_HEADERS:
+        for name in WIRE_HEADERS:
             headers.pop(name, None)
-        return self._library.Response(response.status, headers=headers, stream=self._library.ByteStream(response.body))
+        extensions = self._live_response.extensions if self._live_response else None
+        return self._library.Response(response.status, headers=headers, stream=stream, extensions=extensions)
+
+
+def _may_call_a_model(request: Any) -> bool:
+    return request.method == "POST" and format_for_path(request.url.path) is not None
 
 
 def _recognise(request: Any, body: bytes) -> ModelRequest | None:
     return recognise(HttpRequest(str(request.url), request.headers, body))
+
+
+def _without_body(response: Any) -> HttpResponse:
+    """Mock libraries replace the transport or the layer below it, so their responses have no connection."""
+    has_connection = "network_stream" in response.extensions
+    came_through_aiohttp = "aiohttp" in type(response.stream).__name__.lower()
+    return HttpResponse(
+        response.status_code, headers=response.headers, from_a_mock=not (has_connection or came_through_aiohttp)
+    )
+
+
+class _Relay:
+    """The body of a streamed response, as the app's client reads it."""
+
+    def __init__(self, stream: LiveStream, live_response: Any) -> None:
+        self._stream = stream
+        self._live_response = live_response
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._stream.relay(self._live_response.iter_bytes())
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._stream.relay_async(self._live_response.aiter_bytes())
+
+    def close(self) -> None:
+        self._stream.close()
+        self._live_response.close()
+
+    async def aclose(self) -> None:
+        self._stream.close()
+        await self._live_response.aclose()
+
+
+@cache
+def _relay_class(library: ModuleType) -> type[_Relay]:
+    """Each library accepts only streams that inherit from its own classes."""
+    return type("Relay", (_Relay, library.SyncByteStream, library.AsyncByteStream), {})

@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from pytest_evalgate.gate.evidence import Attempt, Outcome, RunSummary
+from pytest_evalgate.gate.attempt import Attempt, Outcome
+from pytest_evalgate.gate.evidence import RunSummary
 from pytest_evalgate.gate.sampling import Job
 from pytest_evalgate.llm.attempt_state import AttemptState
 from pytest_evalgate.llm.concurrency import AdaptiveConcurrency
@@ -117,9 +118,10 @@ class _Workers:
             channel = self._free.get()  # after -x, a worker may still be in an attempt
             try:
                 channel.send(None)
-                self._context.add_worker_summary(TypeAdapter(RunSummary).validate_json(channel.receive()))
+                summary = TypeAdapter(RunSummary).validate_json(channel.receive())
             except CHANNEL_CLOSED:
-                self._context.stop.set(WORKER_CRASHED)
+                summary = RunSummary(stopped=(WORKER_CRASHED.message,))
+            self._context.worker_summaries.append(summary)
 
 
 def _error(job: Job, problem: str) -> AttemptResult:

@@ -1,0 +1,119 @@
+"""What is kept of one attempt. The field names are keys in the evidence file."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from pytest_evalgate.gate.tokens import Tokens
+
+
+class Outcome(StrEnum):
+    """How an attempt ended. The values are those in the evidence file."""
+
+    PASS = "pass"
+    FAIL = "miss"  # a check didn't hold, or the app crashed on the model's answer
+    ERROR = "error"  # nothing can be said about the reply: a timeout, an outage or an exception
+
+
+class CallOutcome(StrEnum):
+    """How a model call ended."""
+
+    ANSWERED = "answered"
+    REFUSED = "refused"  # under a content policy, which is an answer too
+    REJECTED = "rejected"  # as a bad request: 400, 413 or 422
+    ABANDONED = "abandoned"  # the app didn't wait for it
+    REDIRECTED = "redirected"  # the client followed it with another call
+    FAILED = "failed"  # an outage, or anything else that the app can't be blamed for
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One model call. Its request is never kept."""
+
+    model: str  # as the response names it
+    tokens: Tokens
+    seconds: float = 0.0
+    replayed: bool = False
+    guessed: bool = False  # the provider gave no usage, so the tokens come from the text's length
+    changed: bool = False  # a response was cached for this attempt, but to another request
+    outcome: CallOutcome = CallOutcome.ANSWERED
+    stop_reason: str = ""  # in the provider's words
+    requested_model: str = ""  # only if the request named it differently
+
+    @property
+    def asked_for(self) -> str:
+        return self.requested_model or self.model
+
+    @property
+    def is_answer(self) -> bool:
+        return self.outcome in (CallOutcome.ANSWERED, CallOutcome.REFUSED)
+
+    @property
+    def may_be_excused(self) -> bool:
+        """Whether it may be the app's own business, as with a hedged request or a fallback."""
+        return self.outcome in (CallOutcome.REJECTED, CallOutcome.ABANDONED)
+
+    @property
+    def was_served(self) -> bool:
+        """Whether a model worked on it, so that it counts in the usage."""
+        return self.is_answer or self.tokens.total > 0
+
+
+@dataclass(frozen=True, slots=True)
+class TracedToolCall:
+    """A tool call, with its arguments as JSON text."""
+
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """What happened in an attempt besides its last reply. All of it is masked and cut to size."""
+
+    earlier_replies: tuple[str, ...] = ()  # of a conversation
+    tool_calls: tuple[TracedToolCall, ...] = ()
+    data: str = ""  # Reply.data as JSON text
+    traceback: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One try of one case."""
+
+    case: str
+    number: int  # from 0; below 0 for the pilot, which is never scored
+    outcome: Outcome
+    problems: tuple[str, ...] = ()
+    reply: str = ""
+    seconds: float = 0.0
+    calls: tuple[Call, ...] = ()
+    crashed: bool = False  # it failed with an exception
+    trace: Trace | None = None
+
+    @property
+    def tokens(self) -> int:
+        """What the attempt costs when it is live."""
+        return total_tokens(self.calls)
+
+    @property
+    def is_pilot(self) -> bool:
+        return self.number < 0
+
+    @property
+    def answers(self) -> int:
+        """How many of its model calls were answered."""
+        return sum(call.is_answer for call in self.calls)
+
+    @property
+    def models_needed(self) -> set[str]:
+        """The models that it asked for and waited for."""
+        return {call.asked_for for call in self.calls if call.outcome != CallOutcome.ABANDONED}
+
+    @property
+    def traceback(self) -> str:
+        return self.trace.traceback if self.trace else ""
+
+
+def total_tokens(calls: Iterable[Call]) -> int:
+    return sum(call.tokens.total for call in calls)

@@ -1,0 +1,135 @@
+"""Attempts that look like passes or failures, but whose model calls show that the app hid something.
+
+They count as errors. Most of these rules compare with the baseline, and a reason records the change.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from pytest_evalgate.gate.attempt import Attempt, Call, Outcome
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.wording import count, first_few
+
+AttemptsByCase = Mapping[str, Sequence[Attempt]]
+AttemptId = tuple[str, int]  # the case and the number
+
+CHECK_FOR_HIDDEN_FAULT = "Check the API key, and that the app hides no failed call. If the change is meant, say why:"
+
+
+class HiddenError(NamedTuple):
+    """Why an attempt can't be trusted."""
+
+    rule: str
+    message: str
+    fix: str = CHECK_FOR_HIDDEN_FAULT
+    reason_excuses_it: bool = True
+
+
+NO_CALL = HiddenError("no-calls", "no model call was intercepted, but the app made one when the baseline was recorded")
+APPS_OWN_CACHE = HiddenError(
+    "app-cache",
+    "a repeat gave an earlier reply again with no model call, so it is not a new sample",
+    fix="Turn the app's own cache off while evals run.",
+    reason_excuses_it=False,
+)
+
+
+def find_hidden_errors(plan: RunPlan, by_case: AttemptsByCase, calls: Sequence[Call]) -> dict[AttemptId, HiddenError]:
+    """`calls` are all of the app's, with those that belong to no attempt."""
+    if not calls and not plan.baseline_models:
+        return {}
+    vanished = _vanished_models(plan, by_case, calls)
+    found = {}
+    for name, attempts in by_case.items():
+        for attempt in attempts:
+            if attempt.outcome == Outcome.ERROR:
+                continue
+            error = _repeats_a_cached_reply(attempt, attempts) or fewer_calls_than_recorded(plan, attempt)
+            if error is None and not calls and _needed_some_call(plan, name):
+                error = NO_CALL
+            error = error or vanished.get(name)
+            if error:
+                found[name, attempt.number] = error
+    return found
+
+
+def _is_held_to_recorded_calls(plan: RunPlan) -> bool:
+    """Another target, such as the deployed service, makes its calls elsewhere."""
+    return not plan.accept and not plan.target_is_overridden
+
+
+def _repeats_a_cached_reply(attempt: Attempt, same_case: Sequence[Attempt]) -> HiddenError | None:
+    if attempt.calls or not attempt.reply:
+        return None
+    # In any order, since repeats run at the same time.
+    if any(other.answers and other.reply == attempt.reply for other in same_case):
+        return APPS_OWN_CACHE
+    return None
+
+
+def fewer_calls_than_recorded(plan: RunPlan, attempt: Attempt) -> HiddenError | None:
+    recorded = plan.recorded.get(attempt.case)
+    if recorded is None or not _is_held_to_recorded_calls(plan):
+        return None
+    if recorded.answers and not attempt.answers:
+        return NO_CALL
+
+    unanswered = next((call for call in attempt.calls if call.may_be_excused), None)
+    if unanswered is None:
+        return None
+    what = f"the call to {unanswered.asked_for} was {unanswered.outcome}"
+    if recorded.answers is None:
+        if plan.mode.writes_baseline:
+            return None
+        return HiddenError("fewer-answers", f"{what}, and the baseline doesn't say how many answers the case needs")
+    if attempt.answers < recorded.answers:
+        got = count(attempt.answers, "answer")
+        return HiddenError("fewer-answers", f"{what}, so the app got {got} where the baseline has {recorded.answers}")
+    return None
+
+
+def _needed_some_call(plan: RunPlan, name: str) -> bool:
+    """For a run with no call at all, and a case whose own calls the baseline can't count."""
+    if not plan.mode.uses_baseline or not _is_held_to_recorded_calls(plan):
+        return False
+    recorded = plan.recorded.get(name)
+    return recorded is None or recorded.answers is None
+
+
+def _vanished_models(plan: RunPlan, by_case: AttemptsByCase, calls: Sequence[Call]) -> dict[str, HiddenError]:
+    """By case: a model that it always asked for got no request from anyone, and none took its place."""
+    if not plan.baseline or not plan.mode.uses_baseline or not _is_held_to_recorded_calls(plan):
+        return {}
+    if len(by_case) < len(plan.cases):
+        return {}
+    asked_now = {call.asked_for for call in calls}
+    new_models = asked_now - set(plan.baseline.requested_models)
+
+    found = {}
+    for name, recorded in plan.recorded.items():
+        vanished = [model for model in recorded.always_asked if model not in asked_now]
+        if not vanished:
+            continue
+        stand_ins = new_models.intersection(_models_asked(by_case[name]))
+        as_many_answers = all(attempt.answers >= (recorded.answers or 0) for attempt in by_case[name])
+        if len(stand_ins) >= len(vanished) or (stand_ins and as_many_answers):
+            continue
+        message = f"no request went to {first_few(vanished)}, which the app always asked when the baseline was recorded"
+        found[name] = HiddenError("model-vanished", message)
+    return found
+
+
+def _models_asked(attempts: Sequence[Attempt]) -> Iterator[str]:
+    for attempt in attempts:
+        for call in attempt.calls:
+            yield call.asked_for
+
+
+def may_hide_an_error(plan: RunPlan, attempt: Attempt) -> bool:
+    """Whether the rest of the run could yet show that this attempt is an error."""
+    if not attempt.answers:
+        return bool(plan.baseline_models)
+    if fewer_calls_than_recorded(plan, attempt):
+        return True
+    recorded = plan.recorded.get(attempt.case)
+    return recorded is not None and not attempt.models_needed.issuperset(recorded.always_asked)

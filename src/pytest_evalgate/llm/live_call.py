@@ -1,0 +1,198 @@
+"""The life of one model call that isn't replayed: it waits its turn, is sent and retried, and is cached."""
+
+import json
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pytest_evalgate.gate.attempt import CallOutcome
+from pytest_evalgate.llm.attempt_state import AttemptState, Role
+from pytest_evalgate.llm.call_log import FailedTry
+from pytest_evalgate.llm.call_record import CallRecord
+from pytest_evalgate.llm.concurrency import AdaptiveConcurrency
+from pytest_evalgate.llm.faults import Fault, abandoned, fault_in
+from pytest_evalgate.llm.http import HttpResponse
+from pytest_evalgate.llm.limiter import Limiter, Ticket
+from pytest_evalgate.llm.open_calls import OpenCall, OpenCalls
+from pytest_evalgate.llm.reading import Reading, read_response
+from pytest_evalgate.llm.replay import Replay
+from pytest_evalgate.llm.request import ModelRequest
+from pytest_evalgate.llm.retries import MAX_TRIES, retry_wait, wait_is_too_long
+from pytest_evalgate.llm.steps import Send, Sleep, Step, Steps, WaitForTurn
+from pytest_evalgate.llm.stop_reasons import CLOSED_BY_THE_APP
+from pytest_evalgate.llm.stream import LiveStream, StreamEnd
+from pytest_evalgate.llm.timer import AttemptTimer, Clock
+from pytest_evalgate.stopping import BUDGET_SPENT, Stop, StopSignal
+
+REDIRECTS = (307, 308)
+
+
+@dataclass(frozen=True)
+class CallServices:
+    """What all the calls of a run share."""
+
+    stop: StopSignal
+    concurrency: AdaptiveConcurrency
+    limiter: Limiter
+    replay: Replay
+    open_calls: OpenCalls
+    timeout: float
+    clock: Clock
+
+
+def refusal(message: str) -> HttpResponse:
+    """Our own "no". The SDKs raise on it at once, where they would retry an exception as a connection error."""
+    body = json.dumps({"type": "error", "error": {"type": "evalgate_refused", "message": message}})
+    return HttpResponse(402, body.encode(), {"content-type": "application/json", "x-should-retry": "false"})
+
+
+class LiveCall:
+    """`state` is None for a call that belongs to no attempt."""
+
+    def __init__(
+        self, request: ModelRequest, state: AttemptState | None, role: Role, record: CallRecord, services: CallServices
+    ) -> None:
+        self._request = request
+        self._state = state
+        self._role = role
+        self._record = record
+        self._services = services
+        self._timer = state.timer if state else AttemptTimer(services.clock)
+        self._open = OpenCall(state, is_attempts_first=record.is_first)
+        self._ticket: Ticket | None = None
+        self._others_in_flight = 0
+
+    def steps(self, blocks_its_thread: bool) -> Steps:
+        self._services.open_calls.add(self._open)
+        may_wait = self._services.open_calls.may_wait_for_others(self._open, blocks_its_thread)
+        try:
+            return (yield from self._send_with_retries(may_wait))
+        except GeneratorExit:  # the app cancelled it
+            self._record.given_up(was_in_flight=self._open.sent is not None)
+            raise
+        finally:
+            if self._open.stream is None:
+                self._finish()
+
+    def _send_with_retries(self, may_wait: bool) -> Steps:
+        record = self._record
+        is_clients_retry = record.log.has_failed_before(record.slot)
+        max_tries = 1 if is_clients_retry else MAX_TRIES
+        tries = 0
+        while True:
+            why_not = yield from self._wait_for_turn(may_wait)
+            if why_not:
+                record.failed(Fault(why_not))
+                return refusal(why_not)
+
+            self._open.sent = self._services.clock()
+            response: HttpResponse = yield Send()
+            if response.is_stream:  # from here on it is in the app's hands, so we can't retry it
+                self._open.stream = LiveStream(response, self._stream_ended)
+                return self._open.stream
+            fault = self._settle(response, read_response(self._request.wire_format, response))
+            if fault and fault.fatal:
+                return _without_client_retries(response)
+            if fault is None or not fault.transient or record.log.closed:
+                return response
+
+            # Too many of our own calls at once is our doing, and each such 429 lowers the concurrency.
+            if response.status != 429 or not self._others_in_flight:
+                tries += 1
+            if tries >= max_tries:
+                record.log.record_retries(record.slot, tries - 1, FailedTry(response, fault))
+                return response if self._state else _without_client_retries(response)
+            with self._timer.paused():
+                yield Sleep(retry_wait(response, tries))
+
+    def _wait_for_turn(self, may_wait: bool) -> Generator[Step, Any, str]:
+        """Returns why the call may not be sent, if there is a reason."""
+        stop = self._services.stop
+        self._ticket = self._services.limiter.enter(self._request.size, self._state, may_wait)
+        # The admission itself resumes the timer: a blocked event loop must not keep the timeout from running.
+        self._timer.pause()
+        self._ticket.admitted.add_done_callback(lambda _: self._timer.resume())
+        admitted = yield WaitForTurn(self._ticket.admitted)
+        if not admitted and self._role is not Role.JUDGE:
+            stop.set(BUDGET_SPENT)
+        if stop.reason:
+            return stop.reason.message
+        if not admitted:
+            return BUDGET_SPENT.message
+        if self._state and self._state.abandoned:
+            return "the attempt has timed out"
+        return ""
+
+    def _stream_ended(self, response: HttpResponse, end: StreamEnd) -> None:
+        reading = read_response(self._request.wire_format, response)
+        has_content = bool(reading.answer.text or reading.answer.tool_calls)
+        if reading.outcome or reading.error_message or end is StreamEnd.SERVER:
+            self._settle(response, reading)
+        elif end is StreamEnd.APP_HAD_ENOUGH and has_content:  # an answer to the app, but no whole one to cache
+            part = replace(reading.answer, tokens=None, stop_reason=CLOSED_BY_THE_APP)
+            self._record.answered(part, CallOutcome.ANSWERED, self._seconds_in_flight())
+        else:
+            self._record.failed(abandoned(self._request.model), reading.answer, self._seconds_in_flight())
+        self._finish()
+
+    def _settle(self, response: HttpResponse, reading: Reading) -> Fault | None:
+        """Record how one try went, and give its place to the next call."""
+        fault = None
+        if reading.outcome:
+            self._record_answer(response, reading, reading.outcome)
+        elif response.status in REDIRECTS:
+            self._record.redirected()
+        else:
+            fault = self._record_fault(response, reading)
+        self._leave_limiter(overloaded=fault is not None and fault.overloaded)
+        return fault
+
+    def _record_answer(self, response: HttpResponse, reading: Reading, outcome: CallOutcome) -> None:
+        in_time = self._record.answered(reading.answer, outcome, self._seconds_in_flight())
+        if outcome == CallOutcome.ANSWERED:
+            self._learn_latency()
+        # Replayed, a late answer would come at once, and the app might behave differently.
+        if self._state and in_time:
+            self._services.replay.keep(self._request, self._state, self._record.slot, response, reading.answer)
+
+    def _record_fault(self, response: HttpResponse, reading: Reading) -> Fault:
+        fault = fault_in(response, reading, self._request.model)
+        too_long = wait_is_too_long(response, self._services.timeout)
+        if fault.transient and too_long:
+            fault = Fault(fault.message + too_long, fatal=True)
+        was_billed = response.is_stream or reading.answer.tokens or fault.outcome == CallOutcome.ABANDONED
+        self._record.failed(fault, reading.answer if was_billed else None, self._seconds_in_flight())
+        if fault.fatal:
+            self._services.stop.set(Stop(fault.message))
+        return fault
+
+    def _learn_latency(self) -> None:
+        services = self._services
+        seconds = self._seconds_in_flight()
+        output_tokens = self._record.call.tokens.output
+        attempt_seconds = self._timer.seconds if self._state else seconds
+        served_for = services.concurrency.record_response(self._request.model, seconds, output_tokens, attempt_seconds)
+        if served_for is not None:
+            now = services.clock()
+            same_burst = min(1.0, services.timeout / 8)  # calls sent this close together may arrive in any order
+            services.open_calls.excuse_first_calls_behind(self._open, now - seconds - same_burst, now - served_for)
+
+    def _seconds_in_flight(self) -> float:
+        return self._services.clock() - (self._open.sent or 0.0)
+
+    def _leave_limiter(self, overloaded: bool = False) -> None:
+        if self._ticket:
+            tokens = self._record.call.tokens.total if self._open.sent is not None else 0
+            self._others_in_flight = self._services.limiter.leave(self._ticket, tokens, overloaded)
+        self._ticket = None
+        self._open.sent = None
+
+    def _finish(self) -> None:
+        self._leave_limiter()
+        self._services.open_calls.discard(self._open)
+        self._record.let_the_client_retry()
+
+
+def _without_client_retries(response: HttpResponse) -> HttpResponse:
+    headers = {name.lower(): value for name, value in response.headers.items()}
+    return replace(response, headers=headers | {"x-should-retry": "false"})

@@ -1,0 +1,60 @@
+"""The checks on tool calls."""
+
+from collections.abc import Iterator, Sequence
+
+from pytest_evalgate.masking import excerpt, quote
+from pytest_evalgate.suite.case import Case, ToolPattern
+from pytest_evalgate.suite.checks.error import CheckError
+from pytest_evalgate.suite.json_values import Comparison
+from pytest_evalgate.suite.reply import ToolCall
+
+_FOR_REQUIRED = Comparison(extra_keys_allowed=True)
+_FOR_BANNED = Comparison(extra_keys_allowed=True, quotes_ignored=True)
+
+
+def tool_failures(case: Case, calls: Sequence[ToolCall] | None) -> Iterator[str]:
+    if calls is None:
+        raise CheckError(
+            "must_call and must_not_call can't be checked: the attempt's own model calls don't tell which tools ran. "
+            "Return pytest_evalgate.Reply(text, tool_calls=[...]) from the target."
+        )
+    for required in _unmatched(case.must_call, calls):
+        one_more = "one more " if any(_matches(required, call, _FOR_REQUIRED) for call in calls) else ""
+        yield f"must_call: expected {one_more}{_describe([required])}, got {_describe(calls) or 'no tool call'}"
+    for banned in case.must_not_call:
+        made = [call for call in calls if _matches(banned, call, _FOR_BANNED)]
+        if made:
+            yield f"must_not_call: {_describe(made)} was called"
+
+
+def _unmatched(required: Sequence[ToolPattern], calls: Sequence[ToolCall]) -> list[ToolPattern]:
+    """Each required call needs a call of its own. One that holds a call gives it up if it can find another."""
+    holders: dict[int, ToolPattern] = {}  # by the call's position
+
+    def find_a_call(pattern: ToolPattern, tried: set[int]) -> bool:
+        for position, call in enumerate(calls):
+            if position in tried or not _matches(pattern, call, _FOR_REQUIRED):
+                continue
+            tried.add(position)
+            if position not in holders or find_a_call(holders[position], tried):
+                holders[position] = pattern
+                return True
+        return False
+
+    return [pattern for pattern in required if not find_a_call(pattern, set())]
+
+
+def _matches(pattern: ToolPattern, call: ToolCall, comparison: Comparison) -> bool:
+    if pattern.name != call.name:
+        return False
+    return not pattern.arguments or comparison.same(pattern.arguments, call.arguments)
+
+
+def _describe(calls: Sequence[ToolCall | ToolPattern]) -> str:
+    described = []
+    for call in calls:
+        if call.arguments:
+            described.append(f"{call.name}({quote(call.arguments)})")
+        else:
+            described.append(f"{call.name}()")
+    return excerpt(", ".join(described), 400)

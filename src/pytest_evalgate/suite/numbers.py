@@ -1,0 +1,88 @@
+"""Numbers in text, rewritten so that only a whole value can match."""
+
+import re
+from functools import lru_cache
+
+# These control characters go around each number.
+NUMBER_START = "\x02"
+NUMBER_END = "\x03"
+
+NO_BREAK_SPACES = "\xa0\u2007\u2009\u202f"
+
+_BEFORE_A_SIGN = r"\s(\[=:$\u20ac\xa3\xa5\u20b9\"'"
+_NUMBER = re.compile(
+    rf"""(
+    [-.\d]                                  # it starts with
+    (?: (?<=\d)                             # a digit,
+      | (?<![^{_BEFORE_A_SIGN}].)           # or, where a number could begin,
+        (?:(?<=-)\.)? \d                    # a minus sign or a point, and then a digit
+    )
+    \d*+ (?:[.,]\d++)*+                     # more digits, with points and commas between them
+    )""",
+    re.VERBOSE,
+)
+_GROUPED_BY_COMMAS = re.compile(r"[1-9](\d{0,2}(,\d{3})+|\d?(,\d\d)+,\d{3})(\.\d+)?")  # 100,000 or 1,00,000
+_MAYBE_GROUPED_BY_POINTS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")  # 5.000 is five, or five thousand
+_DECIMAL_COMMA = re.compile(rf"(\d+|{_MAYBE_GROUPED_BY_POINTS.pattern}),\d+")  # 3,25 or 5.000,25
+_GROUPED_BY_NO_BREAK_SPACES = re.compile(rf"(?<![\d.,])\d{{1,3}}(?:[{NO_BREAK_SPACES}]\d{{3}}(?!\d))+")
+_GROUPED_BY_SPACES = re.compile(r"(?<![\d.,])\d{1,3}(?: \d{3}(?!\d))+")
+
+
+def join_digit_groups(text: str) -> str:
+    """1 500 with a no-break space becomes 1500. With an ordinary space, it may be two numbers."""
+    if not any(space in text for space in NO_BREAK_SPACES):
+        return text
+    return _GROUPED_BY_NO_BREAK_SPACES.sub(_without_spaces, text)
+
+
+def spacings_of(phrase: str) -> set[str]:
+    """The phrase with each kind of space in its numbers, since people can't see which they typed."""
+    with_ordinary_spaces = re.sub(f"[{NO_BREAK_SPACES}]", " ", phrase)
+    return {phrase, with_ordinary_spaces, _GROUPED_BY_SPACES.sub(_without_spaces, with_ordinary_spaces)}
+
+
+def _without_spaces(match: re.Match[str]) -> str:
+    return "".join(match[0].split())
+
+
+def mark_numbers(text: str) -> str:
+    """Each number in one standard spelling, between NUMBER_START and NUMBER_END."""
+    parts = _NUMBER.split(text)
+    parts[1::2] = map(_marked, parts[1::2])  # every second part is a number
+    return "".join(parts)
+
+
+@lru_cache(maxsize=4096)
+def _marked(written: str) -> str:
+    """`written` is one number, such as 7,200 or 3,25, or a list of them, such as 6,12,24."""
+    written = re.sub(r"[^-.,0-9]", _ascii_digit, written)
+    digits = written.removeprefix("-")
+    if _GROUPED_BY_COMMAS.fullmatch(digits):
+        numbers = [_without_extra_zeros(digits.replace(",", ""), decimal_sign=".")]
+    elif _DECIMAL_COMMA.fullmatch(digits):
+        numbers = [_without_extra_zeros(digits, decimal_sign=",")]
+    else:
+        numbers = [_standard_spelling(number) for number in digits.split(",")]
+    if written.startswith("-"):
+        numbers[0] = "-" + numbers[0]
+    return ",".join(NUMBER_START + number + NUMBER_END for number in numbers)
+
+
+def _ascii_digit(match: re.Match[str]) -> str:
+    return str(int(match[0]))
+
+
+def _standard_spelling(number: str) -> str:
+    is_a_version_or_date = number.count(".") > 1
+    if is_a_version_or_date or _MAYBE_GROUPED_BY_POINTS.fullmatch(number):
+        return number
+    return _without_extra_zeros(number, decimal_sign=".")
+
+
+def _without_extra_zeros(number: str, decimal_sign: str) -> str:
+    whole, _, fraction = number.partition(decimal_sign)
+    whole = whole.lstrip("0") or "0"
+    fraction = fraction.rstrip("0")
+    if fraction:
+        return whole + decimal_sign + fraction
+    return whole
