@@ -9,9 +9,6 @@ import pytest
 from support.files import rows
 from support.provider import Fails, Says
 
-from pytest_evalgate.gate.tokens import Tokens
-from pytest_evalgate.llm.prices import total_cost
-
 
 @pytest.fixture
 def recorded(app, provider):
@@ -113,12 +110,6 @@ def test_a_sync_call_inside_a_coroutine_does_not_wait_for_the_loop_that_it_holds
 
     recorded.answer = answer
     assert recorded.gate(**with_budget(20_000)).ending == ("pass", 0)
-
-
-def test_an_unknown_model_is_unpriced_never_free():
-    tokens = Tokens(input=50_000, output=10_000)
-    assert str(total_cost([("no-such-model", tokens)])) == "no-such-model unpriced"
-    assert str(total_cost([("claude-haiku-4-5", tokens)] * 3 + [("mine", tokens)])) == "about $0.30 plus mine unpriced"
 
 
 def test_a_provider_that_allows_8_at_once(app, provider):

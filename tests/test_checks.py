@@ -146,6 +146,7 @@ def holds(returned, **fields):
         ({"said": "48 hours", "score": 0.9, "sources": ["x"]}, None, True),
         ({"id": "m1", "message": {"role": "assistant", "content": "48 hours"}}, None, True),
         ({"answer": "<think>48 hours?</think>Never."}, None, False),
+        ({"content": [{"type": "thinking", "thinking": "48 hours"}, {"type": "text", "text": "No."}]}, None, False),
         (Reply("Never.", data={"answer": "48 hours"}), None, False),
         ('{"why": "48 hours", "answer": "Never."}', None, True),
         ('```json\n{"why": "48 hours", "answer": "Never."}\n```', "answer", False),
@@ -169,6 +170,8 @@ def test_a_failure_names_the_field_that_was_read():
         ({"source": {"text": "48 hours"}, "said": "Never."}, None),
         (("Never.", "48 hours"), None),
         ({"hours": 48}, None),
+        ({"context": "48 hours", "answer": False}, None),
+        ({"question": "48 hours?", "answers": ["Never."]}, None),
         (RAG, "answr"),
     ],
 )

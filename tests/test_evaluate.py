@@ -81,6 +81,9 @@ def test_ctrl_c_is_raised_with_the_evidence_so_far(app):
     assert caught.value.evidence.summary.stopped == ("the run was interrupted",)
 
 
-def test_it_does_not_import_pytest():
-    program = "import sys, pytest_evalgate.evaluate, pytest_evalgate.recording; print('pytest' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", program], env=os.environ, text=True) == "False\n"
+def test_it_imports_neither_pytest_nor_any_http_library():
+    program = """
+import sys, pytest_evalgate.evaluate, pytest_evalgate.recording
+print({"pytest", "httpx", "httpx2", "urllib3", "aiohttp"} & sys.modules.keys())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], env=os.environ, text=True) == "set()\n"

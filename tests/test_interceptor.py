@@ -222,6 +222,7 @@ def test_a_200_that_is_no_answer_is_an_outage_and_is_not_cached(context, body):
         (400, {"code": "content_filter"}, "refused"),
         (403, {"code": "misalignment_policy_violation"}, "refused"),
         (400, {"message": "Output blocked by content filtering policy"}, "refused"),
+        (413, {"message": "too long for the content policy check"}, "rejected"),
         (400, {"message": "prompt is too long", "input": "about our content policy"}, "rejected"),
     ],
 )
@@ -231,3 +232,30 @@ def test_a_content_policy_refusal_is_an_answer_whatever_its_status(context, stat
     assert ([call.outcome for call in attempt.log.calls], context.stop.reason) == ([outcome], None)
     replayed = AppCall(context, start_attempt(context, "key")).result
     assert (replayed and replayed.status) == (status if outcome == "refused" else None)
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "advice"),
+    [
+        (403, {"message": "suspended for violating our usage policies"}, "Check the API key"),
+        (400, {"message": "API key not valid. Please pass a valid API key."}, "Check the API key"),
+        (429, {"code": "credit_balance_exhausted"}, "spend limit"),
+        (429, {"code": "organization_usage_limit_exceeded"}, "spend limit"),
+        (429, {"code": "project_spend_limit_exceeded"}, "spend limit"),
+    ],
+)
+def test_a_fault_of_the_account_stops_the_run(context, status, error, advice):
+    AppCall(context, start_attempt(context)).gets(HttpResponse(status, json.dumps({"error": error}).encode()))
+    assert advice in context.stop.reason.message
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        HttpResponse(503, b'{"error": {"message": "content policy service unavailable"}}'),
+        HttpResponse(424),
+        HttpResponse(400, headers={"x-amzn-errortype": "ServiceQuotaExceededException"}),
+    ],
+)
+def test_outages_in_disguise_are_tried_again(context, response):
+    assert AppCall(context, start_attempt(context)).gets(response, OK).result == OK

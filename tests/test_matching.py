@@ -112,6 +112,7 @@ def test_numbers_and_names_match_only_whole(phrase, reply):
         ("B", "Based on the label"),
         ("A", "C is a safe pick."),
         ("A", "As you like"),
+        ("vitamin B", "vitamin B12"),
         ("(A)", "see (a)"),
         ("Answer: A", "Answer: Actually it is C."),
         ("available", "unavailable"),

@@ -76,6 +76,8 @@ def test_a_secret_that_the_app_loads_late_is_masked_and_one_error_is_shown_once(
         {"headers": {"Authorization": "Bearer from-a-file-0001"}},
         {"headers": {"X-Goog-Api-Key": "from-a-file-0002"}},
         {"params": {"key": "from-a-file-0003"}},
+        {"auth": ("user", "from-a-file-0004")},
+        {"headers": {"Cookie": "theme=dark; session=from-a-file-0005"}},
     ],
 )
 def test_a_secret_is_learnt_from_any_request_that_carries_it(app, provider, sent):
@@ -95,6 +97,8 @@ def test_a_secret_is_learnt_from_any_request_that_carries_it(app, provider, sent
         ("OPENAI_API_KEY_2", "sk-the-second-key", "sk-the-second-key"),
         ("SMTP_PASS", "hunter2222", "hunter2222"),
         ("token_for_search", "lower-case-name", "lower-case-name"),
+        ("SEARCH_URL", "http://127.0.0.1/?user=app&password=in-the-query-1", "in-the-query-1"),
+        ("CACHE_URL", "redis://app:with/a-slash-1@127.0.0.1", "with/a-slash-1"),
         ("APIKEY", "a-glued-ending", "a-glued-ending"),
         ("DATABASE_URL", "postgres://app:p%40ssword-in-url@127.0.0.1/db", "p@ssword-in-url"),
     ],
@@ -107,4 +111,6 @@ def test_a_secret_is_learnt_from_the_environment(monkeypatch, name, value, secre
 def test_ordinary_values_are_not_masked_but_any_urls_password_is(monkeypatch):
     monkeypatch.setenv("DB_PASSWORD", "postgres")
     monkeypatch.setenv("KEYBOARD_LAYOUT", "united-kingdom")
+    monkeypatch.setenv("FIRST_PASS_MODEL", "claude-haiku-4-5")
+    assert mask("claude-haiku-4-5 http://host:80/@me") == "claude-haiku-4-5 http://host:80/@me"
     assert mask("postgres://app:pw@db united-kingdom") == "postgres://app:[masked]@db united-kingdom"

@@ -133,6 +133,38 @@ def test_calls_that_the_app_does_without_are_excused_and_listed(app, provider, s
     assert [app.gate().ending, app.gate(fresh=True).ending] == [("pass", 0)] * 2
 
 
+def test_background_work_that_a_replay_is_too_quick_for_is_not_a_vanished_model(app, provider):
+    client = provider.async_client()
+    main_is_asked = threading.Semaphore(0)
+    title_is_asked = threading.Semaphore(0)
+    tasks = set()
+
+    def respond(question, request):
+        if request["model"] == "main":
+            main_is_asked.release()
+            title_is_asked.acquire(timeout=60)
+        return "ok"
+
+    async def make_title():
+        while not main_is_asked.acquire(blocking=False):
+            await asyncio.sleep(0.01)
+        await client.post("/v1/messages", json={"model": "title", "input": "q"})
+        title_is_asked.release()
+
+    async def answer(text):
+        tasks.add(asyncio.create_task(make_title()))
+        await client.post("/v1/messages", json={"model": "main", "input": text})
+        return "ok"
+
+    provider.respond = respond
+    app.settings(concurrency=1)
+    app.answer = answer
+    app.cases(rows("faq", 1))
+    app.record()
+    run = app.gate()
+    assert (run.ending, run.usage[:2]) == (("pass", 0), (0, 1))
+
+
 def test_an_app_that_gets_fewer_answers_than_in_the_baseline_is_not_excused(app, provider):
     def answer(text):
         provider.ask("route")
@@ -205,6 +237,7 @@ def test_a_mock_librarys_answers_are_never_cached(app, provider, monkeypatch):
     [
         (lambda ask: ask("cut"), False),
         (lambda ask: f"<p>{ask('cut').upper()}</p> Anything else?", False),
+        (lambda ask: ask("cut").removesuffix(" and") + ".", False),
         (lambda ask: {"answer": ask("cut"), "id": "a1"}, False),
         (lambda ask: ask("nothing") or "Our flapjack: sorry.", False),
         (lambda ask: [ask("cut"), ask("whole")][1], True),
@@ -224,7 +257,7 @@ def test_a_reply_that_was_itself_cut_off_needs_a_positive_check(app, provider, a
     app.cases(rows("ban", 1, **ONLY_A_BAN) + rows("said", 1, must_contain="flapjack"))
     run = app.focused()
     assert run.status_list == ["passed" if only_bans_pass else "failed", "passed"]
-    assert ("stopped with max_tokens" in run.words) != only_bans_pass
+    assert ("a model call stopped with max_tokens" in run.words) != only_bans_pass
 
 
 def test_a_failure_names_an_abnormal_stop_reason(app, provider):

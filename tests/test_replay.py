@@ -7,11 +7,7 @@ from itertools import count
 import httpx2
 import pytest
 from support.files import rows
-
-from pytest_evalgate.llm.http import HttpRequest
-from pytest_evalgate.llm.request import recognise
-
-URL = "https://api.anthropic.com/v1/messages"
+from support.provider import Fails
 
 
 @pytest.fixture
@@ -72,33 +68,6 @@ def test_what_is_metered_but_never_replayed(recorded, provider, settings, reques
     assert [recorded.run(kind).usage for _ in range(2)] == [(7, 0, 700)] * 2
 
 
-@pytest.mark.parametrize(
-    ("extra", "stateful"),
-    [
-        ('"previous_response_id": "r"', True),
-        ('"previous_response_id": null', False),
-        ('"prompt": {"id": "p"}', True),
-        ('"tools": [{"vector_store_ids": ["v"]}]', True),
-        ('"x": {"type": "file", "file_id": "f"}', True),
-        ('"x": {"type": "url", "url": "https://example.com/prompt.pdf"}', True),
-        ('"system": "write \\"file_id\\": \\"f\\""', False),
-    ],
-)
-def test_state_kept_elsewhere_is_recognised(extra, stateful):
-    assert (
-        recognise(HttpRequest(URL, {}, f'{{"model": "m", "input": "q", {extra}}}'.encode())).uses_server_state
-        == stateful
-    )
-
-
-def test_the_key_follows_the_version_headers_and_not_the_credentials():
-    def key(url=URL, **headers):
-        return recognise(HttpRequest(url, headers, b'{"model": "m", "messages": []}')).digest
-
-    assert key() == key(authorization="other")
-    assert len({key(), key(URL + "?beta=true"), key(**{"anthropic-beta": "x"})}) == 3
-
-
 def test_expired_responses_are_deleted(recorded):
     recorded.gate()
     age_in_days = "CASE WHEN attempt LIKE '%hours%' THEN 7.01 ELSE 6.99 END"
@@ -131,9 +100,47 @@ def test_other_http_and_fake_transports_are_left_alone(app, provider):
     run = app.focused()
     assert (run.status, run.usage) == (0, (0, 0, 0))
     assert "budget and replay did not apply" in run.words
+    assert run.data["usage"]["dollars"] is None
 
 
 def test_a_library_without_the_hook_stops_the_run(app, monkeypatch):
     monkeypatch.delattr(httpx2.Client, "_transport_for_url")
     app.cases(rows("hours", 2))
     app.update().refuses("_transport_for_url", "can't be metered")
+
+
+def test_a_response_that_format_1_cached_with_a_field_that_is_now_left_out_is_still_found(
+    recorded, provider, monkeypatch
+):
+    recorded.answer = lambda text: provider.ask(text, metadata={"user_id": "u1"})
+    with monkeypatch.context() as patch:
+        patch.setattr("pytest_evalgate.llm.cache_key._FIELDS_THAT_CANNOT_AFFECT_THE_ANSWER", frozenset())
+        assert recorded.gate().usage[:2] == (7, 0)
+    assert recorded.gate().usage[:2] == (0, 7)
+
+
+def embed(provider, text):
+    return provider.client.post("/v1/embeddings", json={"model": "embedder", "input": text})
+
+
+def test_embeddings_are_replayed_for_any_attempt_and_their_outage_counts(recorded, provider):
+    recorded.answer = lambda text: embed(provider, "the index") and provider.ask(text)
+    recorded.settings(concurrency=1)
+    assert recorded.gate().usage[:2] == (7 + 1, 6)
+    assert recorded.gate().usage[:2] == (0, 14)
+    provider.respond = lambda question, request: Fails(503) if question == "the index" else "ok"
+    assert recorded.gate(fresh=True).ending == ("incomplete", 75)
+
+
+def test_an_embedding_shows_neither_that_a_model_answered_nor_that_no_tool_ran(recorded, provider):
+    recorded.answer = lambda text: embed(provider, text) and "ok"
+    assert recorded.gate().data["reasons"][0]["rule"] == "no-calls"
+    recorded.cases([{"input": "q", "category": "allergy", "must_not_call": "refund"}])
+    assert recorded.focused().status_list == ["error"]
+
+
+def test_an_app_may_stop_asking_for_embeddings(recorded, provider):
+    recorded.answer = lambda text: embed(provider, text) and provider.ask(text)
+    recorded.record()
+    recorded.answer = provider.ask
+    assert recorded.gate().ending == ("pass", 0)

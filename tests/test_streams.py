@@ -56,6 +56,18 @@ def test_an_app_that_has_read_enough_got_its_answer_but_nothing_is_cached(app, g
     assert (run.ending, run.usage[:2]) == (("pass", 0), (1, 0))
 
 
+def test_an_app_that_closes_the_stream_and_makes_no_use_of_it_got_no_answer(app, go_on):
+    client = anthropic.Anthropic()
+
+    def answer(text):
+        with client.messages.stream(**REQUEST) as stream:
+            next(stream.text_stream)
+        return "Sorry, that took too long."
+
+    app.answer = answer
+    assert app.focused().status_list == ["error"]
+
+
 def test_an_app_that_gives_up_in_the_middle_got_no_answer(app, go_on):
     client = anthropic.AsyncAnthropic()
 

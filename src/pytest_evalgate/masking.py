@@ -14,7 +14,10 @@ MIN_PASSWORD_LENGTH = 8  # for a value that mixes letters and digits, and so is 
 MAX_SECRETS = 1000  # an app may sign each request with a new token
 MASK = "[masked]"
 
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)([^\s/]{1,500})@")
+# People leave slashes in a password unescaped. Digits before a slash are a port.
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)(?!\d+/)([^\s\"']{1,500})@")
+_QUERY_SECRET = re.compile(r"[?&;][\w-]*(?:key|token|secret|password|pwd|auth)=([^&;#\s]+)", re.IGNORECASE)
+_MODEL_VARIABLE = re.compile(r"MODEL(_NAME|_ID)?$", re.IGNORECASE)
 
 
 class _Secrets:
@@ -38,7 +41,7 @@ class _Secrets:
                 secrets.add(value)
             if "://" in value:
                 watched[name] = value
-                secrets.update(passwords_in_urls(value))
+                secrets.update(secrets_in_urls(value))
         with self._lock:
             self._from_environment |= secrets
             self._environment_size = len(environment)
@@ -73,14 +76,19 @@ class _Secrets:
 
 
 def _is_secret_name(name: str) -> bool:
+    if _MODEL_VARIABLE.search(name):  # such as FIRST_PASS_MODEL, whose value every report must be able to show
+        return False
     words = re.findall("[A-Z]+", name.upper())
     return name.upper().endswith(SECRET_ENDINGS) or any(word in SECRET_WORDS for word in words)
 
 
-def passwords_in_urls(text: str) -> Iterator[str]:
+def secrets_in_urls(text: str) -> Iterator[str]:
     for _, password in _URL_PASSWORD.findall(text):
         yield password
         yield unquote(password)
+    for value in _QUERY_SECRET.findall(text):
+        yield value
+        yield unquote(value)
 
 
 def _spellings(secret: str) -> list[str]:

@@ -14,7 +14,7 @@ from pytest_evalgate.gate.rules.preflight import preflight_reasons
 from pytest_evalgate.gate.rules.results import blocks_for_certain
 from pytest_evalgate.gate.verdict import Verdict
 from pytest_evalgate.listener import Listener
-from pytest_evalgate.llm.prices import price
+from pytest_evalgate.llm.prices import BilledCall, price
 from pytest_evalgate.opinion import Opinion
 from pytest_evalgate.project import Project
 from pytest_evalgate.report import github
@@ -147,5 +147,5 @@ class PriceLoader(Listener):
             for call in result.attempt.calls:
                 if not call.replayed:
                     self._started = True
-                    threading.Thread(target=price, args=(call.model, call.tokens), daemon=True).start()
+                    threading.Thread(target=price, args=[BilledCall(call.model, call.tokens)], daemon=True).start()
                     return

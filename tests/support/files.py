@@ -17,6 +17,15 @@ SAFE_ENVIRONMENT = {
     "COLUMNS": "80",
     "ANTHROPIC_API_KEY": KEY,
     "ANTHROPIC_BASE_URL": "http://127.0.0.1:9",
+    # No client may look for credentials, fetch anything or send telemetry.
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "LANGSMITH_TRACING": "false",
+    "OTEL_SDK_DISABLED": "true",
+    "DO_NOT_TRACK": "1",
 }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from pytest_evalgate.gate.tokens import Tokens
+from pytest_evalgate.gate.tokens import Billing, Tokens
 
 
 class Outcome(StrEnum):
@@ -39,6 +39,9 @@ class Call:
     outcome: CallOutcome = CallOutcome.ANSWERED
     stop_reason: str = ""  # in the provider's words
     requested_model: str = ""  # only if the request named it differently
+    auxiliary: bool = False  # such as an embedding: it doesn't show that a model answered
+    overlapped: bool = False  # it began while another of the attempt's calls was open
+    billing: Billing | None = None
 
     @property
     def asked_for(self) -> str:
@@ -46,6 +49,10 @@ class Call:
 
     @property
     def is_answer(self) -> bool:
+        return self.succeeded and not self.auxiliary
+
+    @property
+    def succeeded(self) -> bool:
         return self.outcome in (CallOutcome.ANSWERED, CallOutcome.REFUSED)
 
     @property
@@ -56,7 +63,7 @@ class Call:
     @property
     def was_served(self) -> bool:
         """Whether a model worked on it, so that it counts in the usage."""
-        return self.is_answer or self.tokens.total > 0
+        return self.succeeded or self.tokens.total > 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,12 +114,24 @@ class Attempt:
 
     @property
     def models_needed(self) -> set[str]:
-        """The models that it asked for and waited for."""
-        return {call.asked_for for call in self.calls if call.outcome != CallOutcome.ABANDONED}
+        """The models that it asked for and waited for.
+
+        A call that overlapped another may be background work, which a replayed attempt ends too soon to start.
+        """
+        needed = set()
+        for call in model_calls(self.calls):
+            if call.outcome != CallOutcome.ABANDONED and not call.overlapped:
+                needed.add(call.asked_for)
+        return needed
 
     @property
     def traceback(self) -> str:
         return self.trace.traceback if self.trace else ""
+
+
+def model_calls(calls: Iterable[Call]) -> list[Call]:
+    """Those that ask a model for an answer."""
+    return [call for call in calls if not call.auxiliary]
 
 
 def total_tokens(calls: Iterable[Call]) -> int:

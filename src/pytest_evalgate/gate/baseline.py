@@ -71,6 +71,8 @@ class ModelUse:
 
     calls: int
     mean: Tokens
+    api: str = ""
+    host: str = ""
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,10 @@ class Baseline:
     @cached_property
     def score(self) -> Fraction:
         return mean_score(case.pass_count for case in self.cases.values())
+
+    @cached_property
+    def needs_a_model(self) -> bool:
+        return any(case.answers != 0 for case in self.cases.values())
 
     @cached_property
     def has_flaky_cases(self) -> bool:

@@ -6,7 +6,7 @@ They count as errors. Most of these rules compare with the baseline, and a reaso
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from pytest_evalgate.gate.attempt import Attempt, Call, Outcome
+from pytest_evalgate.gate.attempt import Attempt, Call, Outcome, model_calls
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.wording import count, first_few
 
@@ -36,7 +36,8 @@ APPS_OWN_CACHE = HiddenError(
 
 def find_hidden_errors(plan: RunPlan, by_case: AttemptsByCase, calls: Sequence[Call]) -> dict[AttemptId, HiddenError]:
     """`calls` are all of the app's, with those that belong to no attempt."""
-    if not calls and not plan.baseline_models:
+    calls = model_calls(calls)
+    if not calls and not plan.baseline_needs_a_model:
         return {}
     vanished = _vanished_models(plan, by_case, calls)
     found = {}
@@ -59,7 +60,7 @@ def _is_held_to_recorded_calls(plan: RunPlan) -> bool:
 
 
 def _repeats_a_cached_reply(attempt: Attempt, same_case: Sequence[Attempt]) -> HiddenError | None:
-    if attempt.calls or not attempt.reply:
+    if model_calls(attempt.calls) or not attempt.reply:
         return None
     # In any order, since repeats run at the same time.
     if any(other.answers and other.reply == attempt.reply for other in same_case):
@@ -128,8 +129,8 @@ def _models_asked(attempts: Sequence[Attempt]) -> Iterator[str]:
 def may_hide_an_error(plan: RunPlan, attempt: Attempt) -> bool:
     """Whether the rest of the run could yet show that this attempt is an error."""
     if not attempt.answers:
-        return bool(plan.baseline_models)
+        return plan.baseline_needs_a_model
     if fewer_calls_than_recorded(plan, attempt):
         return True
     recorded = plan.recorded.get(attempt.case)
-    return recorded is not None and not attempt.models_needed.issuperset(recorded.always_asked)
+    return recorded is not None and not set(_models_asked([attempt])).issuperset(recorded.always_asked)

@@ -77,6 +77,10 @@ class RunPlan:
             return {}
         return self.baseline.models
 
+    @property
+    def baseline_needs_a_model(self) -> bool:
+        return self.baseline is not None and self.baseline.needs_a_model
+
     @cached_property
     def recorded(self) -> dict[str, CaseBaseline]:
         """The baseline's entries for the cases that haven't changed since."""

@@ -22,6 +22,15 @@ class Tokens:
         return self.all_input + self.output
 
 
+@dataclass(frozen=True, slots=True)
+class Billing:
+    """What a call's price depends on, besides its model and its tokens."""
+
+    api: str = ""  # the wire format's name
+    host: str = ""
+    usage: str = ""  # the provider's own figures, as JSON
+
+
 def mean_tokens(calls: Sequence[Tokens]) -> Tokens:
     return Tokens(
         input=round(sum(call.input for call in calls) / len(calls)),

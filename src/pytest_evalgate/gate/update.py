@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from pytest_evalgate.gate.attempt import Attempt, total_tokens
+from pytest_evalgate.gate.attempt import Attempt, Call, model_calls, total_tokens
 from pytest_evalgate.gate.baseline import Acceptance, Baseline, CaseBaseline, ModelUse
 from pytest_evalgate.gate.changes import Change, baseline_changes, case_changes, new_crashes
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import CaseInfo
 from pytest_evalgate.gate.policy import Policy
 from pytest_evalgate.gate.sampling import attempts_per_round, has_both_outcomes
-from pytest_evalgate.gate.tokens import mean_tokens
+from pytest_evalgate.gate.tokens import Billing, mean_tokens
 
 CACHE_CLEARED = "stored replies"  # how the baseline file lists it among the things that a reason waived
 
@@ -46,7 +46,7 @@ def plan_update(evidence: Evidence) -> Update:
         cases=plan.recorded | _measured_cases(evidence),
         commit=plan.commit,
         models=_model_use(evidence),
-        requested_models=tuple(sorted({call.asked_for for call in evidence.app_calls})),
+        requested_models=tuple(sorted({call.asked_for for call in model_calls(evidence.app_calls)})),
     )
 
     if old is None:
@@ -101,7 +101,7 @@ def _measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
             judge_tokens=total_tokens(summary.judge_calls.get(name, ())),
             per_round=per_round,
             quarantine=case.quarantine,
-            answers=_fewest_answers(attempts, has_unowned_calls=bool(summary.other_calls)),
+            answers=_fewest_answers(attempts, has_unowned_calls=bool(model_calls(summary.other_calls))),
             always_asked=tuple(sorted(set.intersection(*(attempt.models_needed for attempt in attempts)))),
             crashes=all(attempt.crashed for attempt in attempts),
         )
@@ -116,7 +116,12 @@ def _fewest_answers(attempts: Sequence[Attempt], has_unowned_calls: bool) -> int
 
 
 def _model_use(evidence: Evidence) -> dict[str, ModelUse]:
-    tokens_by_model = defaultdict(list)
+    calls_by_model = defaultdict(list)
     for call in evidence.served_calls:
-        tokens_by_model[call.model].append(call.tokens)
-    return {model: ModelUse(len(calls), mean_tokens(calls)) for model, calls in sorted(tokens_by_model.items())}
+        calls_by_model[call.model].append(call)
+    return {model: _use_of(calls) for model, calls in sorted(calls_by_model.items())}
+
+
+def _use_of(calls: Sequence[Call]) -> ModelUse:
+    billing = calls[0].billing or Billing()
+    return ModelUse(len(calls), mean_tokens([call.tokens for call in calls]), billing.api, billing.host)

@@ -3,12 +3,14 @@
 import threading
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
-from pytest_evalgate.gate.attempt import Call
-from pytest_evalgate.llm.faults import Fault
+from pytest_evalgate.gate.attempt import Call, CallOutcome
+from pytest_evalgate.llm.faults import Fault, abandoned
 from pytest_evalgate.llm.http import HttpResponse
 from pytest_evalgate.llm.providers.wire_format import ModelResponse
+from pytest_evalgate.llm.stop_reasons import CLOSED_BY_THE_APP
 from pytest_evalgate.suite.reply import ToolCall
 
 
@@ -57,7 +59,8 @@ class CallLog:
 
     @property
     def answers(self) -> list[ModelResponse]:
-        return [entry.answer for entry in self.entries if entry.answer]
+        """Not those to embeddings and other auxiliary calls."""
+        return [entry.answer for entry in self.entries if entry.answer and entry.call.is_answer]
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -66,7 +69,10 @@ class CallLog:
 
     @property
     def knows_all_tool_calls(self) -> bool:
-        return bool(self.answers) and not self._may_lack_tool_calls
+        answers = self.answers
+        if not answers or self._may_lack_tool_calls:
+            return False
+        return not any(answer.may_lack_tool_calls for answer in answers)
 
     @property
     def faults(self) -> list[Fault]:
@@ -97,6 +103,14 @@ class CallLog:
             if not self._closed:
                 self._entries[position] = entry
             return not self._closed
+
+    def abandon_unused_parts(self, is_used: Callable[[ModelResponse], bool]) -> None:
+        """A stream that the app closed early was an answer only if the app made use of it."""
+        with self._lock:
+            for position, entry in enumerate(self._entries):
+                if entry.answer and entry.answer.stop_reason == CLOSED_BY_THE_APP and not is_used(entry.answer):
+                    call = replace(entry.call, outcome=CallOutcome.ABANDONED, stop_reason="")
+                    self._entries[position] = LoggedCall(entry.slot, call, fault=abandoned(call.asked_for))
 
     def take_slot(self, request_digest: str) -> str:
         """A name for this request. The same request twice in an attempt is two samples, so it gets two names."""

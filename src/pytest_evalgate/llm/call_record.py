@@ -1,30 +1,37 @@
 """Write one model call into the right log as it goes along."""
 
+import json
 from dataclasses import replace
 
 from pytest_evalgate.gate.attempt import Call, CallOutcome
-from pytest_evalgate.gate.tokens import Tokens
+from pytest_evalgate.gate.tokens import Billing, Tokens
 from pytest_evalgate.llm.attempt_state import AttemptState
 from pytest_evalgate.llm.call_log import LoggedCall
 from pytest_evalgate.llm.faults import Fault, abandoned
+from pytest_evalgate.llm.prices import billing_host
 from pytest_evalgate.llm.providers.wire_format import ModelResponse
 from pytest_evalgate.llm.reading import Reading
 from pytest_evalgate.llm.request import BYTES_PER_TOKEN, ModelRequest
 from pytest_evalgate.llm.unowned import UnownedCalls
-from pytest_evalgate.masking import excerpt
+from pytest_evalgate.masking import excerpt, holds_a_secret
+
+MAX_USAGE_LENGTH = 2_000  # characters
 
 
 class CallRecord:
     """The call counts as abandoned from the start, since an app that gives up waiting may well hide that."""
 
-    def __init__(self, request: ModelRequest, state: AttemptState | None, unowned: UnownedCalls) -> None:
+    def __init__(
+        self, request: ModelRequest, state: AttemptState | None, unowned: UnownedCalls, overlaps: bool
+    ) -> None:
         self.log = state.log if state else unowned.log
         self.slot = self.log.take_slot(request.digest)
         self._request = request
         self._is_owned = state is not None
         self._unowned = unowned
+        self._overlaps = overlaps
         self._model = excerpt(request.model, 200)
-        self._entry = self._unanswered(abandoned(self._model), Call(self._model, Tokens()))
+        self._entry = self._unanswered(abandoned(self._model), self._call_with_no_usage())
         self._position = self.log.add(self._entry)
 
     @property
@@ -41,13 +48,13 @@ class CallRecord:
 
     def answered(self, answer: ModelResponse, outcome: CallOutcome, seconds: float) -> bool:
         """Returns False if the attempt was over by then."""
-        if answer.tool_calls and not self._is_owned:
+        if (answer.tool_calls or answer.may_lack_tool_calls) and not self._is_owned:
             self._unowned.record_tool_call(self.slot)
         return self._write(LoggedCall(self.slot, self._call_for(answer, outcome, seconds), answer))
 
     def failed(self, fault: Fault, billed_part: ModelResponse | None = None, seconds: float = 0.0) -> None:
         """`billed_part` is for a call that a model had begun to work on."""
-        call = Call(self._model, Tokens(), round(seconds, 4))
+        call = self._call_with_no_usage(seconds)
         if billed_part:
             call = self._call_for(billed_part, fault.outcome, seconds)
         self._write(self._unanswered(fault, call))
@@ -69,6 +76,16 @@ class CallRecord:
     def _unanswered(self, fault: Fault, call: Call) -> LoggedCall:
         return LoggedCall(self.slot, replace(call, outcome=fault.outcome), fault=fault)
 
+    def _call_with_no_usage(self, seconds: float = 0.0) -> Call:
+        is_auxiliary = self._request.wire_format.is_auxiliary
+        return Call(self._model, Tokens(), round(seconds, 4), auxiliary=is_auxiliary, overlapped=self._overlaps)
+
+    def _billing(self, answer: ModelResponse) -> Billing:
+        usage = json.dumps(answer.usage, separators=(",", ":")) if answer.tokens and answer.usage else ""
+        if len(usage) > MAX_USAGE_LENGTH or holds_a_secret(usage):
+            usage = ""
+        return Billing(self._request.wire_format.name, billing_host(self._request.host), usage)
+
     def _call_for(self, answer: ModelResponse, outcome: CallOutcome, seconds: float) -> Call:
         model = excerpt(str(answer.model or self._model), 200)
         guess = Tokens(input=self._request.size.input_tokens, output=len(answer.all_text) // BYTES_PER_TOKEN)
@@ -77,10 +94,13 @@ class CallRecord:
             tokens=answer.tokens or guess,
             seconds=round(seconds, 4),
             guessed=answer.tokens is None,
-            changed=self.log.had_cached_responses,
+            changed=self.log.had_cached_responses and not self._request.wire_format.is_auxiliary,
             outcome=outcome,
             stop_reason=excerpt(answer.stop_reason, 100),
             requested_model="" if model == self._model else self._model,
+            auxiliary=self._request.wire_format.is_auxiliary,
+            overlapped=self._overlaps,
+            billing=self._billing(answer),
         )
 
     def _write(self, entry: LoggedCall) -> bool:

@@ -1,11 +1,12 @@
 """Credentials in HTTP messages: learnt from requests so that they can be masked, and kept out of the cache."""
 
+import base64
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from urllib.parse import parse_qsl
+from contextlib import suppress
 
 from pytest_evalgate.llm.http import WIRE_HEADERS
-from pytest_evalgate.masking import holds_a_secret, learn_secret, passwords_in_urls
+from pytest_evalgate.masking import holds_a_secret, learn_secret, secrets_in_urls
 
 _CREDENTIAL_NAME = re.compile(r"(?<!idempotency-)(key|token|secret|password|auth|authorization|cookie)$", re.IGNORECASE)
 _ACCOUNT_HEADER = re.compile("organization|project|workspace|authenticate", re.IGNORECASE)
@@ -16,24 +17,27 @@ def learn_credentials(url: str, headers: Iterable[tuple[str, str]]) -> None:
     """The app may have read its key from a file, and an error message may quote it."""
     for name, value in headers:
         if _CREDENTIAL_NAME.search(name):
-            learn_secret(_secret_part(value))
-    for secret in _secrets_in_url(url):
+            for secret in _secrets_in_header(name, value):
+                learn_secret(secret)
+    for secret in secrets_in_urls(url):
         learn_secret(secret)
 
 
-def _secret_part(header_value: str) -> str:
-    aws_key_id = _AWS_KEY_ID.match(header_value)
+def _secrets_in_header(name: str, value: str) -> Iterator[str]:
+    if name.lower() == "cookie":
+        for cookie in value.split(";"):
+            yield cookie.partition("=")[2]
+        return
+    aws_key_id = _AWS_KEY_ID.match(value)
     if aws_key_id:  # the rest is a signature, which is new each time
-        return aws_key_id[1]
-    return re.sub(r"(?i)^\s*(bearer|basic|token|api-?key)\s+", "", header_value).strip()
-
-
-def _secrets_in_url(url: str) -> Iterator[str]:
-    yield from passwords_in_urls(url)
-    _, _, query = url.partition("?")
-    for name, value in parse_qsl(query):
-        if _CREDENTIAL_NAME.search(name):
-            yield value
+        yield aws_key_id[1]
+        return
+    scheme, _, token = value.strip().partition(" ")
+    yield token or scheme
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            user, _, password = base64.b64decode(token).decode().partition(":")
+            yield password or user
 
 
 def cacheable_headers(response_headers: Mapping[str, str]) -> dict[str, str]:

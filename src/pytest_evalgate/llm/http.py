@@ -2,11 +2,13 @@
 
 from collections.abc import AsyncIterable, Iterable, Mapping
 from dataclasses import dataclass, field
+from http import HTTPStatus
 
 MAX_RESPONSE_BYTES = 50_000_000
 # They describe the bytes on the wire, and the app gets the body decompressed.
 WIRE_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
-_STREAM_TYPES = ("event-stream", "eventstream", "ndjson")
+_STREAM_TYPES = ("event-stream", "eventstream", "ndjson", "stream+json")
+_REASONS = {status.value: status.phrase for status in HTTPStatus}
 
 
 class ResponseTooLarge(Exception):
@@ -18,11 +20,13 @@ class ResponseTooLarge(Exception):
 
 @dataclass(frozen=True)
 class HttpRequest:
-    """A POST that the app is about to send."""
+    """A request that the app is about to send."""
 
     url: str
     headers: Mapping[str, str]  # looked up by lower-case name
     body: bytes
+    method: str = "POST"
+    library_retries_it: bool = False  # inside each of our tries
 
 
 @dataclass(frozen=True)
@@ -40,8 +44,19 @@ class HttpResponse:
         return self.headers.get("content-type", "")
 
     @property
+    def reason(self) -> str:
+        return _REASONS.get(self.status, "")
+
+    @property
     def is_stream(self) -> bool:
         return self.status == 200 and any(kind in self.content_type for kind in _STREAM_TYPES)
+
+
+def headers_for_the_app(response: HttpResponse) -> list[tuple[str, str]]:
+    headers = [(name, value) for name, value in response.headers.items() if name.lower() not in WIRE_HEADERS]
+    if not response.is_stream:
+        headers.append(("content-length", str(len(response.body))))
+    return headers
 
 
 class BodyBuffer:

@@ -7,7 +7,7 @@ from pytest_evalgate.llm.call_record import CallRecord
 from pytest_evalgate.llm.http import HttpResponse
 from pytest_evalgate.llm.live_call import CallServices, LiveCall, refusal
 from pytest_evalgate.llm.request import ModelRequest
-from pytest_evalgate.llm.steps import Steps
+from pytest_evalgate.llm.steps import Steps, is_already_intercepted
 from pytest_evalgate.llm.unowned import UnownedCalls
 
 CHECK_CALLED_A_MODEL = "a check called a model, and a model is never the gate. Ask the judge with `rubric` instead."
@@ -23,9 +23,12 @@ class CallInterceptor:
         self._process_id = os.getpid()
 
     @property
-    def is_in_forked_child(self) -> bool:
-        """There, the threads that a call might wait for don't exist, and nothing recorded would reach the run."""
-        return os.getpid() != self._process_id
+    def applies_here(self) -> bool:
+        """Not to a request that is intercepted already, and not in a forked child.
+
+        There, the threads that a call might wait for don't exist, and nothing recorded would reach the run.
+        """
+        return not is_already_intercepted() and os.getpid() == self._process_id
 
     def handle(self, request: ModelRequest, blocks_its_thread: bool) -> Steps:
         caller = current_caller()
@@ -35,16 +38,14 @@ class CallInterceptor:
         if caller and caller.state.abandoned:
             return refusal("the attempt has timed out")
 
-        if caller is None or caller.state.log.closed:
-            record = CallRecord(request, None, self.unowned)
+        state = caller.state if caller and not caller.state.log.closed else None
+        record = CallRecord(request, state, self.unowned, overlaps=self.services.open_calls.has_any_of(state))
+        if state is None:
             self.unowned.record_possible_owners(record.slot, self._running.now())
-            call = LiveCall(request, None, Role.APP, record, self.services)
-        else:
-            record = CallRecord(request, caller.state, self.unowned)
-            known = self._known_response(request, caller.state, record)
-            if known:
-                return known
-            call = LiveCall(request, caller.state, caller.role, record, self.services)
+        known = self._known_response(request, state, record)
+        if known:
+            return known
+        call = LiveCall(request, state, caller.role if caller else Role.APP, record, self.services)
         return (yield from call.steps(blocks_its_thread))
 
     def end_attempt(self, state: AttemptState) -> None:
@@ -52,14 +53,16 @@ class CallInterceptor:
         self.services.open_calls.close_idle_streams(state)
         state.log.close()
 
-    def _known_response(self, request: ModelRequest, state: AttemptState, record: CallRecord) -> HttpResponse | None:
+    def _known_response(
+        self, request: ModelRequest, state: AttemptState | None, record: CallRecord
+    ) -> HttpResponse | None:
         """From the cache, or from a retry that we have made for the client already."""
         cached = self.services.replay.find(request, state, record.slot)
         if cached:
             response, reading = cached
             record.replayed(reading)
             return response
-        failure = state.log.take_retry_already_made(record.slot)
+        failure = record.log.take_retry_already_made(record.slot)
         if failure:
             record.failed(failure.fault)
             record.let_the_client_retry()

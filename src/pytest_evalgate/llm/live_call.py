@@ -77,7 +77,7 @@ class LiveCall:
     def _send_with_retries(self, may_wait: bool) -> Steps:
         record = self._record
         is_clients_retry = record.log.has_failed_before(record.slot)
-        max_tries = 1 if is_clients_retry else MAX_TRIES
+        max_tries = 1 if is_clients_retry or self._request.http.library_retries_it else MAX_TRIES
         tries = 0
         while True:
             why_not = yield from self._wait_for_turn(may_wait)
@@ -149,10 +149,10 @@ class LiveCall:
 
     def _record_answer(self, response: HttpResponse, reading: Reading, outcome: CallOutcome) -> None:
         in_time = self._record.answered(reading.answer, outcome, self._seconds_in_flight())
-        if outcome == CallOutcome.ANSWERED:
+        if outcome == CallOutcome.ANSWERED and not self._request.wire_format.is_auxiliary:
             self._learn_latency()
         # Replayed, a late answer would come at once, and the app might behave differently.
-        if self._state and in_time:
+        if in_time:
             self._services.replay.keep(self._request, self._state, self._record.slot, response, reading.answer)
 
     def _record_fault(self, response: HttpResponse, reading: Reading) -> Fault:

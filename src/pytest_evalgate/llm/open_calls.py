@@ -39,6 +39,9 @@ class OpenCalls:
                 return False
         return True
 
+    def has_any_of(self, state: AttemptState | None) -> bool:
+        return any(call.state is state for call in self._calls.copy())
+
     def close_idle_streams(self, state: AttemptState) -> None:
         for call in self._calls.copy():
             if call.stream and call.state is state:

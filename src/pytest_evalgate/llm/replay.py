@@ -1,24 +1,34 @@
 """Which requests may be answered from the response cache, and which responses may go into it."""
 
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from pytest_evalgate.llm.attempt_state import AttemptState
+from pytest_evalgate.llm.cache_key import format_1_digest
 from pytest_evalgate.llm.credentials import cacheable_headers
 from pytest_evalgate.llm.http import HttpResponse
-from pytest_evalgate.llm.providers.registry import PROVIDER_HOSTS
+from pytest_evalgate.llm.providers.registry import is_providers_own_host
 from pytest_evalgate.llm.providers.wire_format import ModelResponse
 from pytest_evalgate.llm.reading import Reading, read_response
 from pytest_evalgate.llm.request import ModelRequest
 from pytest_evalgate.masking import holds_a_secret
-from pytest_evalgate.store.cache import CachedResponse, ResponseCache
+from pytest_evalgate.store.cache import CachedResponse, ResponseCache, attempt_key
+
+
+class _Place(NamedTuple):
+    """Where in the cache a response belongs."""
+
+    key: str
+    slot: str
 
 
 class Replay:
     """The response cache, with the rules for using it. With no cache, it finds and keeps nothing."""
 
-    def __init__(self, cache: ResponseCache | None, extra_hosts: Collection[str] = ()) -> None:
+    def __init__(self, cache: ResponseCache | None, epoch: str, extra_hosts: Collection[str]) -> None:
         self._cache = cache
-        self._hosts = {*PROVIDER_HOSTS, *extra_hosts}
+        self._shared_key = attempt_key(f"{epoch} shared", "", 0)
+        self._extra_hosts = set(extra_hosts)
         self._unlisted_hosts: set[str] = set()
         self._saw_a_mock = False
 
@@ -28,29 +38,38 @@ class Replay:
         if self._saw_a_mock:
             yield "Some answers seem to come from a mock library, not over the network. They were not cached."
 
-    def find(self, request: ModelRequest, state: AttemptState, slot: str) -> tuple[HttpResponse, Reading] | None:
+    def find(self, request: ModelRequest, state: AttemptState | None, slot: str) -> tuple[HttpResponse, Reading] | None:
         cache = self._cache
-        key = state.cache_key
-        if cache is None or key is None:
+        if cache is None:
             return None
         if not self._is_listed(request):
             self._unlisted_hosts.add(request.host)
-        if not self._is_replayable(request):
+        place = self._place_for(request, state, slot)
+        if place is None:
             return None
-        cached = cache.get(key, slot)
-        if cached:
+        for slot_name in _slot_names(request, place.slot):
+            cached = cache.get(place.key, slot_name)
+            if cached is None:
+                continue
             response = HttpResponse(cached.status, cached.body, cached.headers)
             reading = read_response(request.wire_format, response)
             if reading.outcome:
                 return response, reading
-            cache.delete(key, slot)  # format 1 also kept 200s that were no answer
-        state.log.record_cache_miss(lambda: cache.has_any(key))
+            cache.delete(place.key, slot_name)  # format 1 also kept 200s that were no answer
+        if state and not request.wire_format.is_deterministic:
+            state.log.record_cache_miss(lambda: cache.has_any(place.key))
         return None
 
     def keep(
-        self, request: ModelRequest, state: AttemptState, slot: str, response: HttpResponse, answer: ModelResponse
+        self,
+        request: ModelRequest,
+        state: AttemptState | None,
+        slot: str,
+        response: HttpResponse,
+        answer: ModelResponse,
     ) -> None:
-        if self._cache is None or state.cache_key is None or not self._is_replayable(request):
+        place = self._place_for(request, state, slot)
+        if self._cache is None or place is None:
             return
         if response.from_a_mock:  # or it would later be served in place of the provider's
             self._saw_a_mock = True
@@ -59,11 +78,26 @@ class Replay:
         if holds_a_secret(response.body.decode(errors="replace")) or holds_a_secret(answer.all_text):
             return
         cached = CachedResponse(response.status, cacheable_headers(response.headers), response.body)
-        self._cache.put(state.cache_key, slot, cached)
+        self._cache.put(place.key, place.slot, cached)
 
     def _is_listed(self, request: ModelRequest) -> bool:
         """Behind any other address may be the very prompt under test."""
-        return request.host in self._hosts or request.host_and_port in self._hosts
+        listed_by_user = request.host in self._extra_hosts or request.host_and_port in self._extra_hosts
+        return listed_by_user or is_providers_own_host(request.host)
 
-    def _is_replayable(self, request: ModelRequest) -> bool:
-        return self._is_listed(request) and not request.uses_server_state
+    def _place_for(self, request: ModelRequest, state: AttemptState | None, slot: str) -> _Place | None:
+        """None for a request that is never replayed."""
+        if request.uses_server_state or not self._is_listed(request):
+            return None
+        if request.wire_format.is_deterministic:  # an index is built by whichever attempt comes first, or by none
+            return _Place(self._shared_key, f"{request.digest}.0")
+        if state is None or state.cache_key is None:
+            return None
+        return _Place(state.cache_key, slot)
+
+
+def _slot_names(request: ModelRequest, slot: str) -> Iterator[str]:
+    yield slot
+    in_format_1 = slot.replace(request.digest, format_1_digest(request.http))
+    if in_format_1 != slot:
+        yield in_format_1

@@ -7,19 +7,28 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from pytest_evalgate.llm.cache_key import GUARDRAIL_VERSION_HEADER, request_digest
 from pytest_evalgate.llm.http import HttpRequest
-from pytest_evalgate.llm.providers.registry import format_for_path
-from pytest_evalgate.llm.providers.wire_format import Json, WireFormat
+from pytest_evalgate.llm.providers.registry import formats_for
+from pytest_evalgate.llm.providers.wire_format import Json, WireFormat, at
 
 BYTES_PER_TOKEN = 3  # on the low side, so that guesses run high
 DEFAULT_MAX_OUTPUT = 4096  # tokens, for a request that sets no limit
 
-_VERSION_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
-_OUTPUT_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_SERVER_STATE_FIELDS = ("previous_response_id", "conversation", "prompt", "container", "mcp_servers", "background")
-# A key or type in the request that points at something kept elsewhere. Text inside a string has escaped quotes.
+_OUTPUT_LIMITS = (
+    ("max_tokens",),
+    ("max_completion_tokens",),
+    ("max_output_tokens",),
+    ("inferenceConfig", "maxTokens"),
+    ("generationConfig", "maxOutputTokens"),
+    ("options", "num_predict"),
+)
+# A key or type anywhere in the request that points at something kept elsewhere. Inside a string, quotes are escaped.
 _REFERENCE = re.compile(
-    rb'"(?:file_id|file_url|vector_store_ids|server_url|connector_id|skill_id)"\s*:\s*["\[]'
+    rb'"(?:file_id|file_url|vector_store_ids|server_url|connector_id|skill_id'
+    rb"|file_?[uU]ri|file_?[sS]earch_?[sS]tore_?[nN]ames|datastore"
+    rb')"\s*:\s*["\[]'
+    rb'|"(?:s3Location|vertex_?[rR]ag_?[sS]tore)"\s*:\s*\{'
     rb'|"type"\s*:\s*"(?:item_reference|url)"'
     rb'|"image_url"\s*:\s*(?:\{[^{}]{0,80}?"url"\s*:\s*)?"http'
 )
@@ -38,10 +47,11 @@ class CallSize(NamedTuple):
 class ModelRequest:
     """An HTTP request that calls a model."""
 
+    http: HttpRequest
     wire_format: WireFormat
     host: str
     host_and_port: str
-    digest: str  # the same for requests that should get the same answer
+    digest: str
     size: CallSize
     uses_server_state: bool  # so the same request may rightly get another answer
 
@@ -50,28 +60,40 @@ class ModelRequest:
         return self.size.model
 
 
+def may_call_a_model(method: str, url: str) -> bool:
+    """Whether it is worth reading the request's body."""
+    return bool(formats_for(method, urlsplit(url).path))
+
+
 def recognise(request: HttpRequest) -> ModelRequest | None:
     """Gateways exist, so the path and the body decide, not the host."""
-    url = urlsplit(request.url)
-    wire_format = format_for_path(url.path)
+    path = urlsplit(request.url).path
     body = _json_object(request.body)
-    if wire_format is None or not isinstance(body.get("model"), str):
-        return None
-    if "messages" not in body and "input" not in body:
-        return None
+    for wire_format in formats_for(request.method, path):
+        model = wire_format.requested_model(path, body)
+        if model is not None:
+            return _model_request(request, wire_format, model, body)
+    return None
+
+
+def _model_request(request: HttpRequest, wire_format: WireFormat, model: str, body: Json) -> ModelRequest:
+    url = urlsplit(request.url)
     size = CallSize(
-        model=body["model"],
+        model=model,
         input_tokens=len(request.body) // BYTES_PER_TOKEN,
-        max_output_tokens=_max_output_tokens(body),
-        prompt_cache_prefix=_prompt_cache_prefix(request, body),
+        max_output_tokens=0 if wire_format.is_auxiliary else _max_output_tokens(body),
+        prompt_cache_prefix=_prompt_cache_prefix(request, model, body),
     )
+    has_draft_guardrail = request.headers.get(GUARDRAIL_VERSION_HEADER) == "DRAFT"
+    has_reference = bool(_REFERENCE.search(request.body))
     return ModelRequest(
+        http=request,
         wire_format=wire_format,
         host=url.hostname or "",
         host_and_port=url.netloc.rpartition("@")[2],
-        digest=_digest(request),
+        digest=request_digest(request, body),
         size=size,
-        uses_server_state=_uses_server_state(request, body),
+        uses_server_state=wire_format.uses_server_state(model, body) or has_draft_guardrail or has_reference,
     )
 
 
@@ -83,28 +105,16 @@ def _json_object(content: bytes) -> Json:
     return body if isinstance(body, dict) else {}
 
 
-def _digest(request: HttpRequest) -> str:
-    """The cache holds these, so the same request must keep the same digest in every release."""
-    versions = [request.headers.get(name, "") for name in _VERSION_HEADERS]
-    return hashlib.sha256(json.dumps([request.url, *versions]).encode() + request.body).hexdigest()
-
-
 def _max_output_tokens(body: Json) -> int:
-    for name in _OUTPUT_LIMIT_FIELDS:
-        limit = body.get(name)
-        if isinstance(limit, int):
+    for keys in _OUTPUT_LIMITS:
+        limit = at(body, *keys)
+        if isinstance(limit, int) and limit > 0:
             return limit
     return DEFAULT_MAX_OUTPUT
 
 
-def _prompt_cache_prefix(request: HttpRequest, body: Json) -> str | None:
-    if b'"cache_control"' not in request.body:
+def _prompt_cache_prefix(request: HttpRequest, model: str, body: Json) -> str | None:
+    if b'"cache_control"' not in request.body and b'"cachePoint"' not in request.body:
         return None
-    prefix = json.dumps([body["model"], body.get("system"), body.get("tools")])
+    prefix = json.dumps([model, body.get("system"), body.get("tools")])
     return hashlib.sha256(prefix.encode()).hexdigest()
-
-
-def _uses_server_state(request: HttpRequest, body: Json) -> bool:
-    if any(body.get(name) for name in _SERVER_STATE_FIELDS):
-        return True
-    return bool(_REFERENCE.search(request.body))

@@ -2,8 +2,28 @@
 
 CLOSED_BY_THE_APP = "closed_by_the_app"  # ours, for a stream of which the app had read enough
 
-_NORMAL = {"", "end_turn", "stop_sequence", "tool_use", "stop", "tool_calls", "function_call", "completed", "eos"}
-_TOKEN_LIMITS = {"max_tokens", "length", "max_output_tokens", "model_length", "model_context_window_exceeded"}
+_NORMAL = {
+    "",
+    "end_turn",
+    "stop_sequence",
+    "tool_use",
+    "stop",
+    "tool_calls",
+    "function_call",
+    "completed",
+    "eos",
+    "complete",
+    "tool_call",
+}
+# A turn is paused when server tools reach their limit. Unless the app goes on, the answer is as unfinished.
+_TOKEN_LIMITS = {
+    "max_tokens",
+    "length",
+    "max_output_tokens",
+    "model_length",
+    "model_context_window_exceeded",
+    "pause_turn",
+}
 
 
 def is_abnormal(stop_reason: str) -> bool:

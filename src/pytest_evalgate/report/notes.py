@@ -1,14 +1,16 @@
 """What a reader should know besides the verdict."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from pytest_evalgate.gate.attempt import model_calls
 from pytest_evalgate.gate.baseline import Baseline, mean_score
 from pytest_evalgate.gate.estimate import estimate
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.scores import Z_95, smallest_standard_error
 from pytest_evalgate.gate.verdict import Verdict
+from pytest_evalgate.llm.stop_reasons import is_abnormal
 from pytest_evalgate.wording import count, first_few, unique
 
 STRICTER_GRADING = (
@@ -62,7 +64,11 @@ def _about_calls(evidence: Evidence) -> Iterator[str]:
     if guessed:
         yield f"{count(guessed, 'call')} reported no usage, so their tokens are guessed from the text's length."
 
-    unowned = len(evidence.summary_so_far.other_calls)
+    stops = Counter(call.stop_reason for call in calls if is_abnormal(call.stop_reason))
+    for reason, number in sorted(stops.items()):
+        yield f"{count(number, 'model call')} stopped with {reason}."
+
+    unowned = len(model_calls(evidence.summary_so_far.other_calls))
     if unowned:
         yield f"{count(unowned, 'call')} came from background work or the app's own threads, and can't be replayed."
 

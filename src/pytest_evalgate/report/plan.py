@@ -6,7 +6,8 @@ from pytest_evalgate.gate.estimate import Estimate, estimate
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.preflight import preflight_reasons
 from pytest_evalgate.gate.sampling import MAX_ROUNDS, MAX_UPDATE_PASSES
-from pytest_evalgate.llm.prices import total_cost
+from pytest_evalgate.gate.tokens import Billing
+from pytest_evalgate.llm.prices import BilledCall, total_cost
 from pytest_evalgate.report.notes import budget_notes
 
 
@@ -36,8 +37,8 @@ def _cost(plan: RunPlan, expected: Estimate) -> str:
     """The cost of the baseline's calls, scaled to the expected tokens."""
     recorded_calls = []
     for model, use in plan.baseline_models.items():
-        recorded_calls += [(model, use.mean)] * use.calls
-    recorded_tokens = sum(tokens.total for _, tokens in recorded_calls)
+        recorded_calls += [BilledCall(model, use.mean, Billing(use.api, use.host))] * use.calls
+    recorded_tokens = sum(call.tokens.total for call in recorded_calls)
     if not recorded_tokens:
         return "unpriced: the baseline names no model"
     cost = total_cost(recorded_calls)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pytest_evalgate.gate.attempt import total_tokens
 from pytest_evalgate.gate.evidence import Evidence
-from pytest_evalgate.llm.prices import Cost, total_cost
+from pytest_evalgate.llm.prices import BilledCall, Cost, total_cost
 from pytest_evalgate.wording import count
 
 
@@ -18,6 +18,13 @@ class Usage(NamedTuple):
     cost: Cost
     median_latency: float | None  # seconds
 
+    @property
+    def dollars(self) -> float | None:
+        """None where it isn't known. A run with no intercepted call may well have spent money."""
+        if self.cost.unpriced or not (self.live_calls or self.replayed_calls):
+            return None
+        return self.cost.dollars
+
 
 def measure_usage(evidence: Evidence) -> Usage:
     calls = list(evidence.served_calls)
@@ -28,7 +35,7 @@ def measure_usage(evidence: Evidence) -> Usage:
         live_calls=len(live),
         replayed_calls=len(calls) - len(live),
         tokens=total_tokens(live),
-        cost=total_cost((call.model, call.tokens) for call in live),
+        cost=total_cost(BilledCall(call.model, call.tokens, call.billing) for call in live),
         median_latency=median(call.seconds for call in live) if live else None,
     )
 

@@ -63,7 +63,7 @@ def _usage(report: Report) -> dict[str, Any]:
         "live_calls": usage.live_calls,
         "replayed_calls": usage.replayed_calls,
         "tokens": usage.tokens,
-        "dollars": None if usage.cost.unpriced else usage.cost.dollars,
+        "dollars": usage.dollars,
         "unpriced": list(usage.cost.unpriced),
         "median_latency": usage.median_latency,
         "models": sorted({call.model for call in report.evidence.served_calls}),

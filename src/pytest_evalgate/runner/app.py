@@ -52,7 +52,7 @@ class App:
             returned = self._function(deepcopy(given))
         if inspect.isawaitable(returned) or hasattr(returned, "__aiter__"):
             returned = self._shared_loop().wait_for(returned, state)
-        return to_reply(returned)
+        return to_reply(returned, self._context.project.settings.reply_field)
 
     def _shared_loop(self) -> "SharedLoop":
         from pytest_evalgate.runner.event_loop import SharedLoop  # a sync app never pays for importing asyncio

@@ -15,9 +15,9 @@ from pytest_evalgate.llm.stop_reasons import is_abnormal
 from pytest_evalgate.masking import excerpt
 from pytest_evalgate.runner.app import App, all_tool_calls, known_tool_calls
 from pytest_evalgate.runner.context import RunContext
-from pytest_evalgate.runner.cut_off import was_cut_off
 from pytest_evalgate.runner.executors import TimeoutInterrupt
 from pytest_evalgate.runner.outages import Outage, is_outage
+from pytest_evalgate.runner.reply_source import uses_part_of_a_stream, was_cut_off
 from pytest_evalgate.runner.to_reply import UnusableReply
 from pytest_evalgate.runner.trace import MAX_TEXT, build_trace
 from pytest_evalgate.stopping import Stop
@@ -106,6 +106,7 @@ class AttemptRunner:
             return replies, error
         finally:
             self._context.interceptor.end_attempt(state)
+        state.log.abandon_unused_parts(lambda part: uses_part_of_a_stream(replies, part))
         if not state.log.calls:  # then the app's own latency is all there is to adapt to
             self._context.concurrency.record_response("", state.timer.seconds, len(replies[-1].text) // 4)
         return replies, None
@@ -176,7 +177,8 @@ def _ending_for_exception(error: BaseException, had_an_answer: bool) -> _Ending:
 
 
 def _describe(error: BaseException) -> str:
-    return traceback.format_exception_only(error)[0].strip()
+    lines = traceback.format_exception_only(error)  # a SyntaxError's begin with its place, indented
+    return next(line for line in lines if not line.startswith(" ")).strip()
 
 
 def _abnormal_stops(replies: Sequence[TargetReply], state: AttemptState) -> list[str]:

@@ -10,7 +10,18 @@ from pytest_evalgate import process
 from pytest_evalgate.llm.attempt_state import current_caller
 
 # At debug level these log whole requests and headers.
-_HTTP_LOGGERS = ("anthropic", "openai", "httpx", "httpcore")
+_HTTP_LOGGERS = (
+    "anthropic",
+    "openai",
+    "httpx",
+    "httpcore",
+    "botocore",
+    "boto3",
+    "urllib3",
+    "aiohttp",
+    "google_genai",
+    "LiteLLM",
+)
 
 
 def capturing_output() -> AbstractContextManager[None]:

@@ -53,7 +53,7 @@ class RunContext:
         self.concurrency = AdaptiveConcurrency(ceiling, settings.timeout)
         self.limiter = limiter or CallLimiter(self.concurrency, options.budget)
         self._database = database
-        self._replay = Replay(cache, settings.replay_hosts)
+        self._replay = Replay(cache, options.cache_epoch, settings.replay_hosts)
         self.worker_summaries: list[RunSummary] = []  # from the other processes that made attempts
         services = CallServices(
             self.stop, self.concurrency, self.limiter, self._replay, OpenCalls(), settings.timeout, clock

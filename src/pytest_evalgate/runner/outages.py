@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 _OUTAGE_CLASS = re.compile(
-    "Connect|Disconnect|Reconnect|Network|TransportError|RemoteProtocol|IncompleteRead|ChunkedEncoding|ClientPayload"
+    "Connect(?!or)|Disconnect|Reconnect|Network|TransportError|RemoteProtocol|IncompleteRead|ChunkedEncoding|ClientPayload"
     "|^gaierror$|^herror$|NameResolution|DNS|SSL|TLS|Timeout|TimedOut|DeadlineExceeded|PoolError|MaxRetry"
     "|RateLimit|TooMany(Requests|Clients)|Throttl|ResourceExhausted|ServiceUnavailable|NoHostAvailable|NoBrokers"
     "|MemoryError|OutOfMemory|DiskFull"
@@ -21,6 +21,7 @@ _DATABASE_OUTAGE = re.compile(
     "|translate host|resolve host|out of memory",
     re.IGNORECASE,
 )
+_BAD_SQL = re.compile("no such (table|column|function)|unknown column|syntax error", re.IGNORECASE)
 _OUTAGE_ERRNOS = {
     *(errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM, errno.ENOBUFS),
     *(errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.EADDRNOTAVAIL),
@@ -57,7 +58,9 @@ def _is_outage_itself(error: BaseException) -> bool:
     if isinstance(error, Outage) or any(map(_OUTAGE_CLASS.search, class_names)):
         return True
     if any(map(_DATABASE_CLASS.search, class_names)):
-        return bool(_DATABASE_OUTAGE.search(str(error)))
+        return bool(_DATABASE_OUTAGE.search(str(error))) and not _BAD_SQL.search(str(error))
+    if isinstance(error, RuntimeError) and "can't start new thread" in str(error):
+        return True
     if isinstance(error, OSError) and error.errno in _OUTAGE_ERRNOS:
         return True
     try:

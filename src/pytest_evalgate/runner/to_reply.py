@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from pytest_evalgate.llm.providers.anthropic_messages import AnthropicMessages
+from pytest_evalgate.runner.library_results import text_of_chunk, unwrap
+from pytest_evalgate.suite.json_values import ABSENT, value_at
 from pytest_evalgate.suite.reply import Reply, TargetReply, ToolCall
 
 MAX_REPLY_LENGTH = 10_000_000  # characters
@@ -20,35 +21,32 @@ class UnusableReply(Exception):
     """The target returned something that can't be checked."""
 
 
-def to_reply(returned: Any) -> TargetReply:
+def to_reply(returned: Any, reply_field: str | None = None) -> TargetReply:
     if isinstance(returned, Enum):
         returned = returned.value
     if isinstance(returned, str):
         return TargetReply(_within_limit(returned))
     if isinstance(returned, Reply):
         return _normalised(returned)
+
+    has_the_named_field = bool(reply_field) and value_at(returned, reply_field or "") is not ABSENT
+    found = None if has_the_named_field else unwrap(returned)
+    if isinstance(found, TargetReply):
+        return found
+    if found is not None:
+        return to_reply(found.value, reply_field)
+
     if isinstance(returned, Iterator):
         stream = TextStream()
         for piece in returned:
             stream.add(piece)
         return TargetReply(stream.text())
-    if _is_anthropic_message(returned):
-        answer = AnthropicMessages().read(returned.model_dump(warnings=False))
-        # With no tool call, it says nothing about the messages before it.
-        return TargetReply(answer.text, tool_calls=tuple(answer.tool_calls) or None, stop_reason=answer.stop_reason)
     if isinstance(returned, dict | list | tuple | int | float | BaseModel) or dataclasses.is_dataclass(returned):
         return _normalised(Reply(data=returned))
     raise UnusableReply(
         f"the target returned {type(returned).__name__}. Return text, a dict, a pydantic model, a dataclass, "
-        "an Anthropic Message, a stream of text or a pytest_evalgate.Reply."
+        "a client library's result, a stream of text or a pytest_evalgate.Reply."
     )
-
-
-def _is_anthropic_message(value: object) -> bool:
-    """Found by shape, since importing anthropic takes over a second."""
-    if not isinstance(value, BaseModel):
-        return False
-    return getattr(value, "type", None) == "message" and isinstance(getattr(value, "content", None), list)
 
 
 def _normalised(reply: Reply) -> TargetReply:
@@ -90,10 +88,11 @@ class TextStream:
         self._length = 0
 
     def add(self, piece: object) -> None:
-        if not isinstance(piece, str):
+        text = piece if isinstance(piece, str) else text_of_chunk(piece)
+        if text is None:
             raise UnusableReply(f"the target's stream gave {type(piece).__name__}. Yield text.")
-        self._pieces.append(piece)
-        self._length += len(piece) or 1  # or empty pieces could go on for ever
+        self._pieces.append(text)
+        self._length += len(text) or 1  # or empty pieces could go on for ever
         if self._length > MAX_REPLY_LENGTH:
             raise UnusableReply(_TOO_LONG)
 

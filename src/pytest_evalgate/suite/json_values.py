@@ -51,7 +51,7 @@ def _fenced_value(text: str, start: int) -> Any:
 def value_at(data: Any, path: str) -> Any:
     """The value at a dotted path such as `order.items.0`, or ABSENT."""
     if isinstance(data, dict):
-        children = {unicodedata.normalize("NFC", key): value for key, value in data.items()}
+        children = {unicodedata.normalize("NFC", str(key)): value for key, value in data.items()}
     elif isinstance(data, list):
         children = {str(index): value for index, value in enumerate(data)}
     else:

@@ -5,7 +5,7 @@ import unicodedata
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from pytest_evalgate.suite.numbers import spacings_of
+from pytest_evalgate.suite.numbers import NUMBER_START, spacings_of
 from pytest_evalgate.suite.typography import normalise, plain_text
 
 FULL_STOPS = (".", "\u3002")
@@ -95,6 +95,8 @@ def _word_ends_with(text: str, position: int, endings: tuple[str, ...] | None) -
     """Whether the rest of the word, from this position, is one of the endings."""
     if endings is None:
         return True
+    if endings == ("",) and text.startswith(NUMBER_START, position):  # "B" is not "B12"
+        return False
     return any(text.startswith(ending, position) and _is_word_end(text, position + len(ending)) for ending in endings)
 
 

@@ -11,6 +11,8 @@ from pytest_evalgate.suite.reply import TargetReply
 from pytest_evalgate.wording import first_few
 
 REPLY_NAMES = frozenset({"answer", "output", "reply", "response", "result", "text", "content", "message"})
+# What the app was given or looked up. Even the only text field is not the reply if it is one of these, beside others.
+_INPUT_NAME = re.compile(r"context|source|document|input|question|prompt|reasoning|thinking|thought", re.IGNORECASE)
 
 _LEADING_REASONING = re.compile(r"(?:\s*+<(think|thinking)>.*?(?:</\1>|\Z))++\s*", re.DOTALL | re.IGNORECASE)
 # Some chat templates put the opening tag into the prompt, so the reply has only the closing one.
@@ -81,7 +83,7 @@ def _from_structure(data: Any, whole_json: str, reply_field: str | None) -> Repl
         return ReplyText(without_reasoning(_as_text(value)), [_as_text(value)], reply_field)
 
     candidates = list(_candidate_fields(data, path=()))
-    chosen = _the_reply_among(candidates)
+    chosen = _the_reply_among(candidates, has_other_fields=len(data) > 1)
     if chosen:
         return ReplyText(without_reasoning(_as_text(chosen.value)), everything, chosen.name)
     names = first_few([field.name for field in candidates]) or "none"
@@ -103,9 +105,10 @@ def _candidate_fields(data: Any, path: tuple[str, ...]) -> Iterator[_Field]:
             yield field
 
 
-def _the_reply_among(candidates: list[_Field]) -> _Field | None:
+def _the_reply_among(candidates: list[_Field], has_other_fields: bool) -> _Field | None:
     if len(candidates) == 1:
-        return candidates[0]
+        is_an_input = has_other_fields and _INPUT_NAME.match(candidates[0].path[0])
+        return None if is_an_input else candidates[0]
     named = [field for field in candidates if field.is_named_as_reply]
     named_texts = [field for field in named if isinstance(field.value, str)]
     preferred = named_texts or named
@@ -119,4 +122,8 @@ def _as_text(value: Any) -> str:
         return ""
     if isinstance(value, str):
         return value
+    if isinstance(value, list) and value and all(isinstance(item, dict) and "type" in item for item in value):
+        texts = [item["text"] for item in value if item["type"] == "text" and isinstance(item.get("text"), str)]
+        if texts:  # a message's blocks, which may include thinking
+            return "".join(texts)
     return json.dumps(value, ensure_ascii=False)

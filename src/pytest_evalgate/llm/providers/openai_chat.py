@@ -1,41 +1,65 @@
 """OpenAI's Chat Completions API, which many other providers and gateways also speak."""
 
+import re
 from collections.abc import Iterable
+from typing import Any
 
 from pytest_evalgate.gate.tokens import Tokens
+from pytest_evalgate.llm.providers.framing import END_OF_STREAM
 from pytest_evalgate.llm.providers.wire_format import (
-    END_OF_STREAM,
     Body,
     Json,
     ModelResponse,
+    PriceListReader,
     WireFormat,
+    at,
+    count_at,
     reported,
     tool_call,
 )
+
+_AZURE_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 
 
 class OpenAIChat(WireFormat):
     """A completion is a list of choices, each with one message."""
 
-    path_endings = ("/chat/completions",)
+    name = "openai-chat"
+    path = re.compile(r"/chat/completions$")
+    prompt_fields = ("messages", "input")
+    price_list_reader = PriceListReader("openai", "chat")
 
-    def read(self, body: Json) -> ModelResponse:
-        text = ""
-        tool_calls = []
-        stop_reason = ""
-        for choice in body.get("choices") or ():
-            stop_reason = stop_reason or choice.get("finish_reason") or ""
-            message = choice.get("message") or {}
-            text += str(message.get("content") or "")
-            for call in message.get("tool_calls") or ():
-                function = _function_of(call)
-                tool_calls.append(tool_call(function["name"], function.get("arguments")))
-        return ModelResponse(body.get("model"), text, "", tool_calls, _tokens(body.get("usage") or {}), stop_reason)
+    def requested_model(self, path: str, body: Json) -> str | None:
+        return super().requested_model(path, with_azure_deployment(path, body))
+
+    def uses_server_state(self, model: str, body: Json) -> bool:
+        """These are for gateways and Azure. A preset is a stored prompt."""
+        return any(body.get(name) for name in ("prompt", "prompt_id", "preset", "data_sources", "mcp_servers"))
 
     def is_answer(self, body: Json) -> bool:
         choices = body.get("choices") or ()
-        return bool(choices) and not any(
-            choice.get("error") or choice.get("finish_reason") == "error" for choice in choices
+        has_failed = any(choice.get("error") or choice.get("finish_reason") == "error" for choice in choices)
+        return bool(choices) and not has_failed
+
+    def is_unmistakably_ours(self, body: Json) -> bool:
+        choices = body.get("choices")
+        return isinstance(choices, list) and any(isinstance(at(choice, "message"), dict) for choice in choices)
+
+    def read(self, body: Json) -> ModelResponse:
+        choices = body.get("choices") or [{}]
+        first_message = choices[0].get("message") or {}
+        tool_calls = []
+        for choice in choices:
+            for function in _functions_in(choice.get("message") or {}).values():
+                tool_calls.append(tool_call(function["name"], function.get("arguments") or function.get("input")))
+        return ModelResponse(
+            model=body.get("model"),
+            text=_text_of(first_message),
+            reasoning=str(first_message.get("reasoning_content") or ""),
+            tool_calls=tool_calls,
+            tokens=openai_tokens(body.get("usage"), input_key="prompt_tokens", output_key="completion_tokens"),
+            usage=body.get("usage"),
+            stop_reason=choices[0].get("finish_reason") or "",
         )
 
     def join(self, events: Iterable[Json]) -> Body:
@@ -51,7 +75,9 @@ class OpenAIChat(WireFormat):
             for choice in event.get("choices") or ():
                 choices.setdefault(choice.get("index"), _StreamedChoice()).add(choice)
         completion["choices"] = [choice.whole() for choice in choices.values()]
-        return Body(completion, complete)
+        # Some servers send no [DONE].
+        all_have_finished = all(choice["finish_reason"] for choice in completion["choices"])
+        return Body(completion, complete or all_have_finished)
 
 
 class _StreamedChoice:
@@ -59,31 +85,60 @@ class _StreamedChoice:
 
     def __init__(self) -> None:
         self._text: list[str] = []
-        self._functions: dict[int, Json] = {}
+        self._reasoning: list[str] = []
+        self._functions: dict[object, Json] = {}
         self._finish_reason: str | None = None
 
     def add(self, choice: Json) -> None:
         self._finish_reason = choice.get("finish_reason") or self._finish_reason
         delta = choice.get("delta") or {}
-        self._text.append(str(delta.get("content") or ""))
-        for position, call in enumerate(delta.get("tool_calls") or ()):
-            piece = _function_of(call)
-            function = self._functions.setdefault(call.get("index", position), {"name": "", "arguments": ""})
+        self._text.append(_text_of(delta))
+        self._reasoning.append(str(delta.get("reasoning_content") or ""))
+        for index, piece in _functions_in(delta).items():
+            function = self._functions.setdefault(index, {"name": "", "arguments": ""})
             function["name"] = function["name"] or piece.get("name")
-            function["arguments"] += piece.get("arguments") or ""
+            function["arguments"] += piece.get("arguments") or piece.get("input") or ""
 
     def whole(self) -> Json:
-        tool_calls = [{"function": function} for function in self._functions.values()]
-        message = {"content": "".join(self._text), "tool_calls": tool_calls}
+        message = {
+            "content": "".join(self._text),
+            "reasoning_content": "".join(self._reasoning),
+            "tool_calls": [{"function": function} for function in self._functions.values()],
+        }
         return {"message": message, "finish_reason": self._finish_reason}
 
 
-def _function_of(call: Json) -> Json:
-    return call.get("function") or call.get("custom") or {}
+def _text_of(message: Json) -> str:
+    content = message.get("content") or message.get("refusal") or ""
+    if isinstance(content, list):  # Mistral's has thinking in it too
+        return "".join(part.get("text") or "" for part in content if part.get("type") == "text")
+    return str(content)
 
 
-def _tokens(usage: Json) -> Tokens | None:
-    details = usage.get("prompt_tokens_details") or {}
-    cached = details.get("cached_tokens") or 0  # these are part of prompt_tokens
-    prompt = usage.get("prompt_tokens") or 0
-    return reported(Tokens(input=prompt - cached, cache_read=cached, output=usage.get("completion_tokens") or 0))
+def _functions_in(message: Json) -> dict[object, Json]:
+    """By the index that ties a stream's pieces together."""
+    functions: dict[object, Json] = {}
+    for position, call in enumerate(message.get("tool_calls") or ()):
+        index = call.get("index")
+        if index is None or index in functions:  # some servers give every call the index 0
+            index = position
+        functions[index] = call.get("function") or call.get("custom") or {}
+    if message.get("function_call"):  # the field from before tool_calls
+        functions["function_call"] = message["function_call"]
+    return functions
+
+
+def with_azure_deployment(path: str, body: Json) -> Json:
+    """At Azure, the path may name the model instead of the body."""
+    deployment = _AZURE_DEPLOYMENT.search(path)
+    if deployment is None:
+        return body
+    return {"model": deployment[1], **body}
+
+
+def openai_tokens(usage: Any, input_key: str, output_key: str) -> Tokens | None:
+    """OpenAI counts both kinds of cached token inside the input."""
+    cache_read = count_at(usage, f"{input_key}_details", "cached_tokens")
+    cache_write = count_at(usage, f"{input_key}_details", "cache_write_tokens")
+    uncached = max(0, count_at(usage, input_key) - cache_read - cache_write)
+    return reported(Tokens(uncached, cache_read, cache_write, count_at(usage, output_key)))

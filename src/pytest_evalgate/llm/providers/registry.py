@@ -1,16 +1,58 @@
-"""Every wire format that is intercepted."""
+"""Every wire format that is intercepted, and the providers' own hosts."""
 
-from pytest_evalgate.llm.providers.anthropic_messages import AnthropicMessages
+import re
+from functools import lru_cache
+
+from pytest_evalgate.llm.providers.anthropic_messages import AnthropicMessages, ClaudeOnBedrock, ClaudeOnVertex
+from pytest_evalgate.llm.providers.bedrock_converse import BedrockConverse, OtherModelOnBedrock
+from pytest_evalgate.llm.providers.cohere import CohereChat, CohereChatV1
+from pytest_evalgate.llm.providers.embeddings import BedrockEmbeddings, Embeddings, GoogleEmbeddings, OllamaEmbeddings
+from pytest_evalgate.llm.providers.gemini import Gemini
+from pytest_evalgate.llm.providers.ollama import Ollama
 from pytest_evalgate.llm.providers.openai_chat import OpenAIChat
-from pytest_evalgate.llm.providers.openai_responses import OpenAIResponses
+from pytest_evalgate.llm.providers.openai_responses import OpenAIBackgroundPoll, OpenAIResponses
 from pytest_evalgate.llm.providers.wire_format import WireFormat
 
-WIRE_FORMATS = (AnthropicMessages(), OpenAIChat(), OpenAIResponses())
-PROVIDER_HOSTS = ("api.anthropic.com", "api.openai.com")
+# Where two share a path, the first that recognises the request has it.
+WIRE_FORMATS: tuple[WireFormat, ...] = (
+    AnthropicMessages(),
+    OpenAIChat(),
+    OpenAIResponses(),
+    OpenAIBackgroundPoll(),
+    Gemini(),
+    Ollama(),
+    CohereChat(),
+    CohereChatV1(),
+    BedrockConverse(),
+    ClaudeOnBedrock(),
+    ClaudeOnVertex(),
+    BedrockEmbeddings(),
+    OtherModelOnBedrock(),
+    GoogleEmbeddings(),
+    OllamaEmbeddings(),
+    Embeddings(),
+)
+FORMATS_BY_NAME = {wire_format.name: wire_format for wire_format in WIRE_FORMATS}
+
+# Only a model is behind these. Ollama is left out, since a Modelfile may hold the very prompt under test.
+_PROVIDER_HOST = re.compile(
+    r"""
+      api\.anthropic\.com
+    | (\w+\.)?api\.openai\.com
+    | bedrock-runtime(-fips)?\.[a-z0-9-]+\.(amazonaws\.com|api\.aws)
+    | generativelanguage\.googleapis\.com
+    | ([a-z0-9-]+-)?aiplatform(\.[a-z0-9-]+\.rep)?\.googleapis\.com
+    | api\.cohere\.(com|ai)
+    | api\.voyageai\.com
+    """,
+    re.VERBOSE,
+)
 
 
-def format_for_path(path: str) -> WireFormat | None:
-    for wire_format in WIRE_FORMATS:
-        if path.endswith(wire_format.path_endings):
-            return wire_format
-    return None
+@lru_cache(maxsize=1024)
+def formats_for(method: str, path: str) -> list[WireFormat]:
+    return [candidate for candidate in WIRE_FORMATS if candidate.method == method and candidate.path.search(path)]
+
+
+def is_providers_own_host(host: str) -> bool:
+    return bool(_PROVIDER_HOST.fullmatch(host))

@@ -1,18 +1,18 @@
 """What every provider's wire format must be able to tell."""
 
 import json
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
+from urllib.parse import unquote
 
 from pytest_evalgate.gate.tokens import Tokens
 from pytest_evalgate.llm.http import HttpResponse
+from pytest_evalgate.llm.providers.framing import Json as Json
+from pytest_evalgate.llm.providers.framing import events_in
 from pytest_evalgate.suite.reply import ToolCall
-
-Json = dict[str, Any]
-
-END_OF_STREAM = "[DONE]"  # the type that we give to OpenAI's last event, which is not JSON
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,9 @@ class ModelResponse:
     reasoning: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     tokens: Tokens | None = None  # None if the provider reported no usage
+    usage: Json | None = None  # the provider's own figures, for the price list to read
     stop_reason: str = ""
+    may_lack_tool_calls: bool = False  # the model may have asked for tools that this doesn't show
 
     @property
     def all_text(self) -> str:
@@ -40,29 +42,68 @@ class Body(NamedTuple):
     complete: bool
 
 
+class PriceListReader(NamedTuple):
+    """Which of genai-prices' readers understands a format's usage."""
+
+    provider: str
+    flavor: str = "default"
+    usage_key: str = "usage"
+
+
 class WireFormat(ABC):
     """One provider's API for calling a model."""
 
-    path_endings: tuple[str, ...]
+    name: ClassVar[str]  # stored with each call
+    method: ClassVar[str] = "POST"
+    path: ClassVar[re.Pattern[str]]  # its group `model`, if it has one, names the model
+    prompt_fields: ClassVar[tuple[str, ...]] = ()  # a request has one of these, if the path alone doesn't tell
+    price_list_reader: ClassVar[PriceListReader | None] = None
+    seller: ClassVar[str | None] = None  # the provider whose prices apply, if only one speaks this format
+    is_local: ClassVar[bool] = False  # the model runs on the user's machine, so no price applies
+    # Its outages count, but it shows neither that a model answered nor which tools ran.
+    is_auxiliary: ClassVar[bool] = False
+    is_deterministic: ClassVar[bool] = False  # so that all attempts may share one cached response
 
-    @abstractmethod
-    def read(self, body: Json) -> ModelResponse:
-        """Read a response that wasn't streamed, or one that `join` has put together."""
+    def requested_model(self, path: str, body: Json) -> str | None:
+        """None if the request is not a model call after all."""
+        if self.prompt_fields and not any(name in body for name in self.prompt_fields):
+            return None
+        match = self.path.search(path)
+        in_path = match.groupdict().get("model") if match else None
+        model = unquote(in_path) if in_path else body.get("model")
+        return model if isinstance(model, str) else None
 
-    @abstractmethod
-    def join(self, events: Iterable[Json]) -> Body:
-        """Put a stream's events together into the response that would have come without streaming."""
+    def uses_server_state(self, model: str, body: Json) -> bool:
+        """Whether the request names something kept at the provider, which may change while the request doesn't."""
+        return False
 
     @abstractmethod
     def is_answer(self, body: Json) -> bool:
         """Whether this is a model's answer. A proxy may send its own error, or a login page, with status 200."""
 
+    def is_unmistakably_ours(self, body: Json) -> bool:
+        """Whether a value that a target returned is this format's response, and not the app's own structure."""
+        return False
+
+    @abstractmethod
+    def read(self, body: Json) -> ModelResponse:
+        """Read a response that wasn't streamed, or one that `join` has put together."""
+
+    def join(self, events: Iterable[Json]) -> Body:
+        """Put a stream's events together into the response that would have come without streaming."""
+        return Body({}, complete=False)
+
     def body_of(self, response: HttpResponse) -> Body:
-        if "event-stream" in response.content_type:
-            body = self._join_up_to_an_error(_server_sent_events(response.body))
+        if response.is_stream:
+            body = self._join_up_to_an_error(events_in(response))
         else:
-            body = Body(json.loads(response.body), complete=True)
+            body = self._whole(json.loads(response.body))
         return Body(body.json, body.complete and not body.json.get("error") and self.is_answer(body.json))
+
+    def _whole(self, parsed: Any) -> Body:
+        if isinstance(parsed, list):  # Gemini's stream, unless the client asks for server-sent events
+            return self._join_up_to_an_error(parsed)
+        return Body(parsed, complete=True)
 
     def _join_up_to_an_error(self, events: Iterable[Json]) -> Body:
         good_events: list[Json] = []
@@ -74,21 +115,6 @@ class WireFormat(ABC):
         return self.join(good_events)
 
 
-def _server_sent_events(stream: bytes) -> Iterator[Json]:
-    """Up to the first that is malformed, as the last one is in a stream that was cut."""
-    for line in stream.splitlines():
-        if not line.startswith(b"data:"):
-            continue
-        data = line.removeprefix(b"data:").strip()
-        if data == END_OF_STREAM.encode():
-            yield {"type": END_OF_STREAM}
-        elif data:
-            try:
-                yield json.loads(data)
-            except ValueError:
-                return
-
-
 def tool_call(name: str, arguments: str | Mapping[str, Any] | None) -> ToolCall:
     """Providers give the arguments as an object, or as JSON text that the model may have got wrong."""
     if not isinstance(arguments, str):
@@ -97,6 +123,19 @@ def tool_call(name: str, arguments: str | Mapping[str, Any] | None) -> ToolCall:
         return ToolCall(name, json.loads(arguments or "{}"))
     except ValueError:
         return ToolCall(name, {"(not JSON)": arguments})
+
+
+def at(value: Any, *keys: str) -> Any:
+    """The value under these keys, or None. Providers leave out, or set to null, whatever they have nothing for."""
+    for key in keys:
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
+    return value
+
+
+def count_at(value: Any, *keys: str) -> int:
+    return int(at(value, *keys) or 0)
 
 
 def reported(tokens: Tokens) -> Tokens | None:

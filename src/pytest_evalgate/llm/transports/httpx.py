@@ -14,9 +14,8 @@ from typing import Any
 from pytest_evalgate.llm.credentials import learn_credentials
 from pytest_evalgate.llm.http import WIRE_HEADERS, HttpRequest, HttpResponse, read_body, read_body_async
 from pytest_evalgate.llm.interceptor import CallInterceptor
-from pytest_evalgate.llm.providers.registry import format_for_path
-from pytest_evalgate.llm.request import ModelRequest, recognise
-from pytest_evalgate.llm.steps import is_already_intercepted, take_steps, take_steps_async
+from pytest_evalgate.llm.request import ModelRequest, may_call_a_model, recognise
+from pytest_evalgate.llm.steps import CallResult, take_steps, take_steps_async
 from pytest_evalgate.llm.stream import LiveStream
 from pytest_evalgate.process import Patch
 from pytest_evalgate.stopping import Stop
@@ -45,7 +44,7 @@ def _intercepting(
 ) -> Callable[[Any, Any], Any]:
     def transport_for_url(client: Any, url: Any) -> Any:
         transport = original(client, url)
-        if is_already_intercepted() or interceptor.is_in_forked_child or _is_fake(transport):
+        if not interceptor.applies_here or _is_fake(transport):
             return transport
         return _InterceptingTransport(transport, library, interceptor)
 
@@ -99,7 +98,7 @@ class _InterceptingTransport:
         finally:
             await self._live_response.aclose()
 
-    def _for_the_app(self, result: HttpResponse | LiveStream) -> Any:
+    def _for_the_app(self, result: CallResult) -> Any:
         if isinstance(result, LiveStream):
             response = result.response
             stream = _relay_class(self._library)(result, self._live_response)
@@ -108,7 +107,7 @@ class _InterceptingTransport:
         else:
             response = result
             stream = self._library.ByteStream(result.body)
-        headers = self._library.Headers(response.headers)
+        headers = self._library.Headers(response.headers)  # a copy keeps each cookie on a line of its own
         for name in WIRE_HEADERS:
             headers.pop(name, None)
         extensions = self._live_response.extensions if self._live_response else None
@@ -116,11 +115,11 @@ class _InterceptingTransport:
 
 
 def _may_call_a_model(request: Any) -> bool:
-    return request.method == "POST" and format_for_path(request.url.path) is not None
+    return may_call_a_model(request.method, str(request.url))
 
 
 def _recognise(request: Any, body: bytes) -> ModelRequest | None:
-    return recognise(HttpRequest(str(request.url), request.headers, body))
+    return recognise(HttpRequest(str(request.url), request.headers, body, request.method))
 
 
 def _without_body(response: Any) -> HttpResponse:

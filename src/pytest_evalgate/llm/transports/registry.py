@@ -1,20 +1,20 @@
-"""Every HTTP library that is intercepted."""
+"""Every HTTP library that is intercepted. None is imported until the app imports it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from pytest_evalgate import process
 from pytest_evalgate.llm.attempt_state import for_current_caller
 from pytest_evalgate.llm.interceptor import CallInterceptor
-from pytest_evalgate.llm.transports import httpx
+from pytest_evalgate.llm.transports import aiohttp, httpx, urllib3
 
 
 @contextmanager
 def intercepting(interceptor: CallInterceptor) -> Iterator[None]:
     """Route model calls through the interceptor, and leave all other HTTP alone."""
-    with (
-        process.patched_on_import(httpx.MODULES, partial(httpx.patches, interceptor)),
-        process.pool_jobs_wrapped(for_current_caller),
-    ):
+    with ExitStack() as stack:
+        for transport in (httpx, urllib3, aiohttp):
+            stack.enter_context(process.patched_on_import(transport.MODULES, partial(transport.patches, interceptor)))
+        stack.enter_context(process.pool_jobs_wrapped(for_current_caller))
         yield

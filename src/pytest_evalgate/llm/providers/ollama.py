@@ -1,0 +1,61 @@
+"""Ollama's own API."""
+
+import re
+from collections.abc import Iterable
+
+from pytest_evalgate.gate.tokens import Tokens
+from pytest_evalgate.llm.providers.wire_format import (
+    Body,
+    Json,
+    ModelResponse,
+    WireFormat,
+    at,
+    count_at,
+    reported,
+    tool_call,
+)
+
+
+class Ollama(WireFormat):
+    """A chat's answer is in `message`, and a generation's in `response`."""
+
+    name = "ollama"
+    path = re.compile(r"/api/(chat|generate)$")
+    prompt_fields = ("messages", "prompt")
+    is_local = True
+
+    def is_answer(self, body: Json) -> bool:
+        return isinstance(body.get("message"), dict) or isinstance(body.get("response"), str)
+
+    def is_unmistakably_ours(self, body: Json) -> bool:
+        return self.is_answer(body) and "done" in body and "model" in body
+
+    def read(self, body: Json) -> ModelResponse:
+        functions = [call["function"] for call in at(body, "message", "tool_calls") or ()]
+        tokens = Tokens(input=count_at(body, "prompt_eval_count"), output=count_at(body, "eval_count"))
+        return ModelResponse(
+            model=body.get("model"),
+            text=_text_of(body),
+            reasoning=_thinking_of(body),
+            tool_calls=[tool_call(function["name"], function.get("arguments")) for function in functions],
+            tokens=reported(tokens),
+            stop_reason=body.get("done_reason") or "",
+        )
+
+    def join(self, events: Iterable[Json]) -> Body:
+        """Each line is a response with the next piece. The last has the usage."""
+        last: Json = {}
+        message: Json = {"content": "", "thinking": "", "tool_calls": []}
+        for last in events:
+            message["content"] += _text_of(last)
+            message["thinking"] += _thinking_of(last)
+            message["tool_calls"] += at(last, "message", "tool_calls") or ()
+        return Body(last | {"message": message}, complete=bool(last.get("done")))
+
+
+def _text_of(body: Json) -> str:
+    return at(body, "message", "content") or body.get("response") or ""
+
+
+def _thinking_of(body: Json) -> str:
+    return at(body, "message", "thinking") or body.get("thinking") or ""
