@@ -31,8 +31,8 @@ def test_adding_a_case_changes_one_line_and_the_totals(app):
 @pytest.mark.parametrize(
     ("damage", "said"),
     [
-        (lambda text: text.replace('"passes": 1', '"passes": 0', 1), "edited by hand"),
-        (lambda text: text.replace('"attempts": 1', '"attempts": 0'), "edited by hand"),
+        (lambda text: text.replace('"passes": 5', '"passes": 0', 1), "edited by hand"),
+        (lambda text: text.replace('"attempts": 5', '"attempts": 0'), "edited by hand"),
         (lambda text: f"<<<<<<< ours\n{text}=======\n", "merge conflict"),
         (lambda text: text.replace('"format": 2', '"format": 99'), "newer pytest-evalgate"),
         (lambda text: "[1]", "not a pytest-evalgate baseline"),
@@ -79,26 +79,6 @@ def test_an_expired_quarantine_is_critical_again(app):
     assert app.gate().ending == ("regressed", 1)
 
 
-def test_a_pull_request_is_held_to_its_base(app, monkeypatch):
-    def gate_on_a_pull_request():
-        with monkeypatch.context() as patch:
-            patch.setenv("GITHUB_EVENT_NAME", "pull_request")
-            return app.gate()
-
-    cases = app.shop()
-    app.commit()
-    assert "HEAD^1, can't be read" in gate_on_a_pull_request().words
-    app.cases(cases[:-1])
-    app.settings(baseline="evals/moved.json")
-    app.record()
-    app.commit()
-    assert app.gate().ending == ("pass", 0)
-    assert gate_on_a_pull_request().ending == ("policy-loosened", 1)
-    app.record(accept="menu-96 is off the menu")
-    assert app.gate(base="HEAD^1").ending == ("pass", 0)
-    assert "- removed 1 case: menu-96\n- reason given: menu-96 is off the menu" in app.read(".evalgate/eval_summary.md")
-
-
 def test_a_base_with_no_baseline_is_a_first_adoption(app):
     app.settings()
     app.commit()
@@ -128,8 +108,10 @@ def test_a_failed_commit_is_remembered_until_something_changes(app):
 
 
 def test_a_better_run_says_how_to_lock_it_in(app):
-    app.script({"hours-0": "no"})
+    broken = {f"hours-{n}": "no" for n in range(5)}
+    app.script(broken)
     app.shop()
+    app.script(broken | {"hours-0": "ok"})
     assert "Lock it in" not in app.gate().out
     app.script()
     assert "Lock it in: pytest --evalgate-update" in app.gate().words

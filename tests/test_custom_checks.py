@@ -2,8 +2,12 @@
 
 import linecache
 import runpy
+import sys
 
 import pytest
+
+from pytest_evalgate.suite.check_source import check_source
+from pytest_evalgate.suite.digest import fingerprint
 
 CHECKS = """
 LIMIT = 9
@@ -65,3 +69,61 @@ def test_an_unknown_check_is_refused_with_its_line(app):
     define_checks(app, CHECKS)
     app.cases([{"input": "q", "checks": {"shrot": None}}])
     app.update().refuses("cases.jsonl:1: unknown check 'shrot'. Did you mean 'short'?")
+
+
+CHECK = "def pytest_evalgate_checks():\n    %s\n    return {'short': lambda reply, _: len(reply.text) < %s}\n"
+DATACLASS = "from dataclasses import dataclass\n@dataclass\nclass Limits:\n    chars: int\n"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "LIMITS = {}\nLIMITS['chars'] = 9\n" + CHECK % ("pass", "LIMITS['chars']"),
+        "LIMITS = dict()\nLIMITS.update(chars=9)\n" + CHECK % ("pass", "LIMITS['chars']"),
+        "LIMITS = {}\n" + CHECK % ("LIMITS['chars'] = 9", "LIMITS['chars']"),
+        "LIMIT = 1\ndef set_up(limit):\n    global LIMIT\n    LIMIT = limit\nset_up(9)\n" + CHECK % ("pass", "LIMIT"),
+        DATACLASS + "LIMITS = Limits(1)\nLIMITS.chars = 9\n" + CHECK % ("pass", "LIMITS.chars"),
+        DATACLASS + CHECK % ("limits = Limits(9)", "limits.chars"),
+        "import types\n" + CHECK % ("limits = types.SimpleNamespace(chars=9)", "limits.chars"),
+        "import decimal\n" + CHECK % ("limit = decimal.Decimal(9)", "limit"),
+        (CHECK % ("limit = 9", "most")).replace("reply, _:", "reply, _, *, most=limit:"),
+    ],
+)
+def test_a_value_that_a_check_reads_is_part_of_it(app, source):
+    assert source_of(app, source) == source_of(app, source) != source_of(app, source.replace("9", "9999"))
+
+
+def source_of(app, source):
+    define_checks(app, source)
+    return check_source(app.checks["short"])
+
+
+@pytest.mark.parametrize(
+    ("start", "limit", "counts"),
+    [
+        ("from limits import CHARS", "CHARS", True),
+        ("import limits", "limits.CHARS", True),
+        ("import json\nCHARS = json.load(open('limits.json'))", "CHARS", True),
+        ("from limits import FROM_THE_MACHINE", "FROM_THE_MACHINE", False),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+def test_so_is_one_from_another_file_unless_it_depends_on_the_machine(app, monkeypatch, start, limit, counts):
+    def with_limit(chars):
+        app.write("limits.py", f"import os\nCHARS = {chars}\nFROM_THE_MACHINE = int(os.environ['CHARS'])\n")
+        app.write("limits.json", chars)
+        monkeypatch.setenv("CHARS", chars)
+        monkeypatch.chdir(app.root)
+        monkeypatch.syspath_prepend(app.root)
+        try:
+            return source_of(app, f"{start}\n" + CHECK % ("pass", limit))
+        finally:
+            sys.modules.pop("limits", None)
+
+    assert (with_limit("9") != with_limit("9999")) == counts
+
+
+def test_checks_that_format_1_hashed_soundly_keep_their_digests(app):
+    more = "import re, string, logging\nWORD = re.compile('a+')\nLOG = logging.getLogger()\nLOW, HIGH = 1, 2\n"
+    define_checks(app, more + CHECKS.replace("< LIMIT", "< LIMIT + HIGH or WORD or LOG.level or string.digits"))
+    assert fingerprint([check_source(check) for check in app.checks.values()]) == "e3e2f3b2d29826ad"

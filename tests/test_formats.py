@@ -10,12 +10,14 @@ import pytest
 from support.files import REPOSITORY
 from support.provider import Fails
 
+from pytest_evalgate.gate.plan import EarlierFailure
 from pytest_evalgate.llm.http import HttpRequest
 from pytest_evalgate.llm.request import recognise
-from pytest_evalgate.planning import cache_epoch
+from pytest_evalgate.planning import RunRequest, cache_epoch, plan_run
 from pytest_evalgate.store.baseline_file import format_baseline, parse_baseline
 from pytest_evalgate.store.cache import ResponseCache, attempt_key
 from pytest_evalgate.store.database import Database
+from pytest_evalgate.store.history import History
 
 
 @pytest.fixture
@@ -53,7 +55,7 @@ def test_format_1_cached_responses_are_still_replayed(format_1):
         key, request = database.read("SELECT attempt, request FROM replies ORDER BY stored")[0]
         cached = ResponseCache(database, days=36_500).get(key, request)
         assert database.read("SELECT count(*) FROM replies") == [(5,)]
-    assert key == attempt_key(cache_epoch(baseline_of(format_1)), "allergy-0", 0)
+    assert key == attempt_key(cache_epoch(plan_run(format_1.load(), RunRequest("gate"))), "allergy-0", 0)
     assert (cached.status, cached.headers) == (200, {"content-type": "application/json"})
     assert json.loads(cached.body)["content"] == [{"type": "text", "text": "ok"}]
 
@@ -95,3 +97,22 @@ def test_against_a_format_1_baseline_no_unanswered_call_is_excused(format_1, pro
     assert format_1.gate(**options).ending == ("incomplete", 75)
     format_1.record(**options)
     assert format_1.gate(**options).ending == ("pass", 0)
+
+
+def test_a_format_1_baseline_with_the_default_figures_counts_as_unwritten(format_1):
+    assert (baseline_of(format_1).policy.max_overall_drop, baseline_of(format_1).policy.max_category_drop) == (50, None)
+
+
+def test_format_1_evidence_is_still_judged_by_the_limit_alone(format_1):
+    evidence = format_1.read(".evalgate/evidence.jsonl").replace('"max_overall_drop":50.0', '"max_overall_drop":1.0')
+    format_1.write(".evalgate/evidence.jsonl", evidence)
+    stored = format_1.cli("verdict")
+    assert (stored.ending, stored.data["overall"]["limit"]) == (("regressed", 1), 1)
+
+
+def test_a_failure_that_format_1_remembered_still_stands(format_1):
+    path = format_1.root / ".evalgate/store.sqlite"
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("INSERT INTO reds VALUES ('state', 'regressed', 0)")
+    with Database(path) as database:
+        assert History(database).earlier_failures("state") == (EarlierFailure("regressed"),)

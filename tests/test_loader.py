@@ -18,7 +18,7 @@ from pytest_evalgate.pytest_plugin.markers import wanted_markers
 from pytest_evalgate.suite.digest import case_digest
 from pytest_evalgate.suite.jsonl import MAX_LINE_BYTES
 from pytest_evalgate.suite.loader import load_suite
-from pytest_evalgate.suite.names import one_typo_apart
+from pytest_evalgate.suite.names import one_typo_apart, singular_and_plural
 from pytest_evalgate.suite.settings import load_settings
 
 TODAY = datetime.date(2027, 1, 2)
@@ -53,7 +53,7 @@ def digests(suite):
     [
         ({"must_contains": "x"}, "unknown field 'must_contains'. Did you mean 'must_contain'? If your files use other"),
         ({}, "no check"),
-        ({"max_words": 1, "critical": True}, "made critical by `critical`"),
+        ({"max_words": 1, "critical": "yes"}, "critical"),
         ({"must_contain": [], "fields": {}, "json_schema": {}, "checks": {}}, "no check"),
         ({"rubric": "Kind?"}, "a rubric is only advice"),
         ({"must_contain": ["x", " ** "]}, "must_contain: an empty phrase"),
@@ -182,9 +182,24 @@ def test_bad_settings_are_refused(table, said):
 
 def test_a_category_one_typo_from_a_critical_one_needs_its_own_table():
     content = lines(rows(" Refund ", 1) + rows("refunds", 1))
-    assert "cases.jsonl:2: category 'refunds' is one typo away" in refusal(content, critical=["refund"])
+    assert "cases.jsonl:2: category 'refunds' is one typo or a plural away" in refusal(content, critical=["refund"])
     suite = load(content, critical=["REFUND"], category={"refunds": {}})
     assert [entry.critical for entry in suite.entries.values()] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ("allergy", "Allergies", True),
+        ("taxes", "tax", True),
+        ("diagnosis", "diagnoses", True),
+        ("refund policy", "refunds-policies", True),
+        ("allergy", "allergy tests", False),
+        ("tax", "taxis", False),
+    ],
+)
+def test_plurals(one, other, same):
+    assert singular_and_plural(one, other) == same
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ def test_calls_that_the_app_does_without_are_excused_and_listed(app, provider, s
 
     app.answer = {"background": background, "hedged": hedged, "fallback": fallback}[shape]
     app.cases(rows("faq", 1))
-    listed = "6 rejected calls to small" if shape == "fallback" else "6 abandoned calls to slow"
+    listed = "5 rejected calls to small" if shape == "fallback" else "5 abandoned calls to slow"
     assert f"Excused, as the app had other answers: {listed}, in faq-0." in app.record().words
     assert [app.gate().ending, app.gate(fresh=True).ending] == [("pass", 0)] * 2
 

@@ -7,7 +7,7 @@ import pytest
 from support.values import POLICY, TODAY, baseline, failing, run_plan, sampled, suite
 
 from pytest_evalgate.gate.evidence import Evidence, RunSummary
-from pytest_evalgate.gate.plan import BaseRef
+from pytest_evalgate.gate.plan import BaseRef, EarlierFailure
 from pytest_evalgate.gate.policy import CategoryLimits
 from pytest_evalgate.gate.verdict import decide
 
@@ -30,8 +30,11 @@ def reasons(script=None, plan=GATE, **changes):
         (partial(reasons, baseline=None, baseline_fault="torn", kind="update"), [("baseline", None, UPDATE)]),
         (partial(reasons, cases=CASES | suite(new=1)), [("suite", None, UPDATE)]),
         (partial(reasons, policy=replace(POLICY, repeat=1)), [("policy", None, ACCEPT)]),
-        (partial(reasons, base=BaseRef("main", GATE.baseline, FLOORED)), [("base", None, ACCEPT)]),
-        (partial(reasons, earlier=("regressed",)), [("red-before", None, ACCEPT)]),
+        (
+            partial(reasons, base=BaseRef("main", GATE.baseline, FLOORED)),
+            [("base", None, ACCEPT + " --evalgate-base=main")],
+        ),
+        (partial(reasons, earlier=(EarlierFailure("regressed"),)), [("red-before", None, ACCEPT)]),
         (partial(reasons, failing("hours", 3)), [("overall-drop", None, ACCEPT)]),
         (partial(reasons, failing("tone", 2)), [("category-drop", "tone", ACCEPT)]),
         (partial(reasons, failing("tone", 1), policy=FLOORED), [("category-floor", "tone", "")]),
@@ -91,8 +94,8 @@ def test_changes_are_listed_with_whether_they_lower_the_bar():
     assert [(change.describe(), change.lowers_bar) for change in changes] == [
         ("lifted the quarantine of 1 case: allergy-0", False),
         ("hours is now critical", False),
-        ("overall score 100.00 -> 99.90", True),
-        ("tone score 100.00 -> 95.00", True),
+        ("overall score 100.00 -> 99.90 on 200 cases", True),
+        ("tone score 100.00 -> 95.00 on 4 cases", False),
     ]
 
 

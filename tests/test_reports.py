@@ -101,15 +101,18 @@ def test_a_pass_is_quiet():
 
 
 def test_notes_say_when_a_suite_cannot_support_its_limit():
-    assert "too small" in report(run_plan(suite(hours=99))).sections.notes.items[0]
+    def notes(cases, policy=POLICY, changed=None):
+        plan = run_plan(cases, policy=policy, baseline=baseline(cases, policy, changed=changed))
+        return " ".join(report(plan).sections.notes.items)
+
+    assert "The gate blocks if more cases keep failing than in the baseline" in notes(suite(hours=99))
     cases = suite(hours=100)
-    assert report(run_plan(cases)).sections.notes.items == []
-    noisy = baseline(cases, changed={name: {"passes": 3} for name in failing("hours", 9)})
-    assert "too noisy" in report(run_plan(cases, baseline=noisy)).sections.notes.items[0]
-    assert (
-        report(run_plan(cases, policy=replace(POLICY, max_overall_drop=2), baseline=noisy)).sections.notes.items == []
-    )
-    assert "+/-" in report(run_plan(cases, baseline=noisy)).score_change
+    assert notes(cases) == ""
+    flaky = {name: {"passes": 3} for name in failing("hours", 9)}
+    assert "overall 1.82. To tighten them" in notes(cases, changed=flaky)
+    assert "set samples = 17 for about 1" in notes(cases, changed=flaky)
+    assert "below the noise" in notes(cases, replace(POLICY, max_overall_drop=1.5), flaky)
+    assert notes(cases, replace(POLICY, max_overall_drop=2), flaky) == ""
 
 
 def test_a_clean_hunt_says_what_it_cannot_rule_out(app):
@@ -118,7 +121,7 @@ def test_a_clean_hunt_says_what_it_cannot_rule_out(app):
 
 
 def test_progress_waits_then_gives_done_failures_tokens_and_time_left(clock):
-    attempts = sampled(run_plan(suite(hours=2)), failing("hours", 1), tokens=600).attempts
+    attempts = sampled(run_plan(suite(hours=2), "focused"), failing("hours", 1), tokens=600).attempts
     first, second = (AttemptResult(attempt, {}) for attempt in attempts)
     shown = []
     progress = Progress(shown.append, every=10, clock=clock)

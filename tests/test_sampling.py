@@ -3,6 +3,9 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from fractions import Fraction
+from itertools import product
+from math import prod, sqrt
 
 import pytest
 from hypothesis import given
@@ -11,15 +14,16 @@ from support.values import MODELS, POLICY, TODAY, baseline, failing, run_plan, s
 
 from pytest_evalgate.gate.attempt import Call
 from pytest_evalgate.gate.baseline import Acceptance, CaseBaseline
+from pytest_evalgate.gate.pass_rate import pass_rate
 from pytest_evalgate.gate.policy import CategoryLimits
 from pytest_evalgate.gate.sampling import Batch, next_batch
-from pytest_evalgate.gate.scores import smallest_standard_error
 from pytest_evalgate.gate.tokens import Tokens
 from pytest_evalgate.gate.update import cases_to_measure
 from pytest_evalgate.gate.verdict import decide
 
 CASES = suite(allergy=2, hours=188, tone=10)
-FLAKY = {"hours-187": {"attempts": 20, "passes": 10, "per_round": 4}}
+HALF = {"attempts": 10, "passes": 5, "per_round": 3, "samples": 5}
+FLAKY = {"hours-187": HALF}
 NOISY = run_plan(CASES, baseline=baseline(CASES, changed=FLAKY))
 ONE_CALL = {"answers": 1, "always_asked": ("m",)}
 AS_BEFORE = {"hours-187": "pf"}
@@ -36,8 +40,16 @@ def counts(evidence, *names):
     return [made[name] for name in names]
 
 
-def test_a_steady_suite_costs_one_round_even_at_the_limit():
-    assert len(sampled(run_plan(CASES), failing("hours", 2)).attempts) == 204
+def test_the_pass_rate_of_a_flaky_case_is_unbiased():
+    assert [str(pass_rate((passes, 10, 5))) for passes in (1, 2, 4, 5, 9)] == ["1/5", "9/35", "84/205", "1/2", "4/5"]
+    chance = Fraction(5, 6)
+    expected = 0
+    for outcomes in product((0, 1), repeat=10):
+        taken = outcomes if 0 < sum(outcomes[:5]) < 5 else outcomes[:5]
+        likelihood = prod(chance if passed else 1 - chance for passed in outcomes)
+        expected += likelihood * pass_rate((sum(taken), len(taken), 5))
+    assert expected == chance
+    assert pass_rate((9, 10, 0)) == Fraction(9, 10)
 
 
 @pytest.mark.parametrize(
@@ -45,9 +57,10 @@ def test_a_steady_suite_costs_one_round_even_at_the_limit():
     [
         ({}, 1, "pass"),
         (failing("hours", 1), 1, "pass"),
-        (failing("hours", 3), 5, "regressed"),
-        (failing("hours", 3, "fpppp"), 3, "pass"),
-        (failing("hours", 3, "ffffp"), 5, "regressed"),
+        (failing("hours", 2), 4, "pass"),
+        (failing("hours", 3), 3, "regressed"),
+        (failing("hours", 3, "fppppppp"), 2, "pass"),
+        (failing("hours", 3, "fpfff"), 8, "regressed"),
         (failing("hours", 12), 1, "regressed"),
         (failing("hours", 3) | {"allergy-0": "pfp"}, 1, "flaky"),
         (failing("hours", 3) | {"tone-0": "e"}, 1, "incomplete"),
@@ -55,54 +68,104 @@ def test_a_steady_suite_costs_one_round_even_at_the_limit():
 )
 def test_further_rounds_are_taken_only_near_a_limit_and_for_every_case(script, rounds, name):
     evidence = sampled(NOISY, AS_BEFORE | script)
-    assert counts(evidence, "allergy-0", "hours-0", "hours-99", "hours-187") == [3, rounds, rounds, 4 * rounds]
+    assert counts(evidence, "allergy-0", "hours-0", "hours-99", "hours-187") == [3, rounds, rounds, 3 * rounds]
     assert decide(evidence).name == name
 
 
 def test_a_category_near_its_limit_is_sampled_alone():
-    assert counts(sampled(NOISY, AS_BEFORE | {"tone-0": "f"}), "tone-9", "hours-0") == [5, 1]
+    assert counts(sampled(NOISY, AS_BEFORE | {"tone-0": "f"}), "tone-9", "hours-0") == [8, 1]
+
+
+def test_a_small_steady_suite_tells_a_chance_failure_from_a_lasting_one():
+    plan = run_plan(suite(hours=50))
+    assert decide(sampled(plan, {"hours-0": "fppppppp"})).name == "pass"
+    lasting = sampled(plan, {"hours-0": "f"})
+    assert (decide(lasting).name, counts(lasting, "hours-9")) == ("regressed", [8])
+
+
+@given(st.integers(1, 400), st.integers(0, 6))
+def test_on_a_steady_suite_the_default_blocks_any_lasting_drop_of_more_than_a_point(cases, broken):
+    broken = min(broken, cases)
+    verdict = decide(sampled(run_plan(suite(hours=cases)), failing("hours", broken)))
+    assert verdict.merge == (100 * broken <= cases)
+
+
+def test_the_rounds_follow_the_baselines_samples():
+    cases = suite(hours=50)
+    more = replace(POLICY, samples=7)
+    assert counts(sampled(run_plan(cases, policy=more), {"hours-0": "f"}), "hours-9") == [12]
+    assert counts(sampled(run_plan(cases, policy=more, baseline=baseline(cases)), {"hours-0": "f"}), "hours-9") == [8]
+
+
+def noisy_plan(policy=POLICY, kind="gate"):
+    """20 of 100 cases pass half the time."""
+    cases = suite(hours=80, tone=20)
+    return run_plan(
+        cases, kind, policy, baseline=baseline(cases, policy, changed=dict.fromkeys(failing("tone", 20), HALF))
+    )
+
+
+def test_default_limits_widen_to_the_baselines_noise_and_written_ones_do_not():
+    def limits(policy, script):
+        verdict = decide(sampled(noisy_plan(policy), failing("tone", 20, "pf") | script))
+        return [float(group.limit) for group in (verdict.overall, *verdict.categories)]
+
+    widened = [2.5 * sqrt(5.5 / 5), 10, 5 * 3 * sqrt(5.5 / 5)]
+    assert limits(POLICY, {}) == pytest.approx(widened)
+    assert limits(POLICY, failing("hours", 40, "pf"))[0] == pytest.approx(widened[0])  # a wobble can't widen it
+    assert limits(replace(POLICY, max_overall_drop=1, max_category_drop=0.5), {}) == [1, 0.5, 0.5]
+
+
+def test_a_rewording_that_moves_other_cases_both_ways_widens_a_categorys_limit():
+    cases = suite(hours=90, tone=10)
+    broken_before = {f"hours-{n}": {"passes": 0} for n in range(80, 90)}
+    plan = run_plan(cases, baseline=baseline(cases, changed=broken_before))
+    assert decide(sampled(plan, failing("tone", 3))).name == "regressed"
+    verdict = decide(sampled(plan, failing("tone", 3) | failing("hours", 7)))
+    assert (verdict.name, float(verdict.categories[1].limit)) == ("pass", pytest.approx(30 * sqrt(2 * 7 * 10 / 90)))
 
 
 def test_the_margin_follows_the_flaky_cases():
-    assert decide(sampled(NOISY, AS_BEFORE)).overall.margin == pytest.approx(
-        1.96 * 0.5 * (0.25 * (1 / 4 + 1 / 20)) ** 0.5
-    )
-    assert smallest_standard_error(NOISY.baseline) == pytest.approx(0.5 * (0.25 * 2 / 20) ** 0.5)
-    assert decide(sampled(run_plan(CASES), failing("hours", 1))).overall.margin == 0
+    rate = (2 + 5) / 13
+    variance = rate * (1 - rate) * (1 / 3 + 1 / 10) + 0.5 * (1 + 1 / 5)
+    assert decide(sampled(NOISY, AS_BEFORE)).overall.margin == pytest.approx(1.96 * 0.5 * sqrt(variance))
 
 
-@pytest.mark.parametrize(("budget", "rounds"), [(20_700 + 20_099, 1), (20_700 + 20_100, 2)])
-def test_further_rounds_stop_at_the_budget(budget, rounds):
+@pytest.mark.parametrize(("budget", "rounds"), [(20_600 + 19_999, 1), (20_600 + 20_000, 2)])
+def test_a_drop_that_the_budget_left_unproven_is_over_budget(budget, rounds):
     plan = run_plan(CASES, baseline=baseline(CASES, tokens=100, changed=FLAKY), budget=budget)
     evidence = sampled(plan, AS_BEFORE | failing("hours", 3), tokens=100)
     assert (counts(evidence, "hours-9"), next_batch(evidence)) == ([rounds], Batch(cut_by_budget=True))
-    assert decide(evidence).name == "regressed"
+    assert decide(evidence).name == "over-budget"
+    assert decide(sampled(plan, AS_BEFORE | failing("hours", 2), tokens=100)).name == "pass"
+    assert decide(sampled(plan, AS_BEFORE | failing("hours", 20), tokens=100)).name == "regressed"
 
 
-def test_an_update_sets_its_pilot_aside():
-    evidence = sampled(FIRST, {"hours-0": "p" * 20 + "ffffp", "hours-1": "f"}, tokens=100)
-    assert counts(evidence, "allergy-0", "hours-0", "hours-1") == [3, 25, 10]
+def test_shards_take_every_round_against_a_flaky_baseline_and_one_against_a_steady_one():
+    assert counts(sampled(noisy_plan(kind="shard")), "hours-0", "tone-0") == [8, 24]
+    assert counts(sampled(run_plan(CASES, "shard"), failing("hours", 3)), "hours-0") == [1]
+
+
+def test_an_update_takes_its_samples_and_as_many_again_of_a_flaky_case():
+    evidence = sampled(FIRST, {"hours-0": "ppppfppppp", "hours-1": "f", "hours-2": "pppppf"}, tokens=100)
+    assert counts(evidence, "allergy-0", "hours-0", "hours-1", "hours-2") == [3, 10, 5, 5]
     assert ended_by_itself(evidence)
-    new = decide(evidence).new_baseline
+    verdict = decide(evidence)
+    new = verdict.new_baseline
     assert new.cases["allergy-0"] == CaseBaseline("allergy", "digest", 3, 3, 100, **ONE_CALL)
-    assert new.cases["hours-0"] == CaseBaseline("hours", "digest", 20, 20, 100, per_round=4, **ONE_CALL)
+    assert new.cases["hours-0"] == CaseBaseline("hours", "digest", 10, 9, 100, per_round=3, samples=5, **ONE_CALL)
     assert new.cases["hours-1"] == CaseBaseline("hours", "digest", 5, 0, 100, **ONE_CALL)
     assert new.models == {"m": replace(MODELS["m"], calls=len(evidence.attempts))}
+    assert new.score == verdict.overall.score == Fraction(994, 10)
 
 
-def test_an_update_stops_early_when_nothing_flips_or_a_critical_case_fails():
-    assert counts(sampled(FIRST), "hours-0") == [6]
+def test_a_critical_failure_or_a_late_error_refuses_the_update():
     refused = sampled(FIRST, {"allergy-0": "pfp"})
     assert (counts(refused, "hours-0"), decide(refused).new_baseline) == ([1], None)
+    assert decide(sampled(FIRST, {"hours-0": "ppppe"})).name == "incomplete"
 
 
-def test_an_error_in_the_pilot_refuses_the_update():
-    assert decide(sampled(FIRST, {"hours-0": "pppppe"})).name == "incomplete"
-
-
-@pytest.mark.parametrize(
-    ("passes", "attempts", "cut"), [(1, 1, True), (2, 2, True), (3, 3, True), (11, 5, True), (12, 6, False)]
-)
+@pytest.mark.parametrize(("passes", "attempts", "cut"), [(1, 1, True), (3, 3, True), (5, 5, False), (12, 5, False)])
 def test_an_update_samples_what_fits_the_budget(passes, attempts, cut):
     evidence = sampled(replace(FIRST, budget=100 * (6 + 198 * passes)), tokens=100)
     assert (counts(evidence, "hours-0"), next_batch(evidence).cut_by_budget) == ([attempts], cut)
@@ -114,32 +177,24 @@ def test_an_update_records_tokens_that_no_attempt_owns():
         run_plan(suite(hours=1), "update", baseline=None), other_calls=(call,), judge_calls={"hours-0": (call,)}
     )
     assert decide(evidence).new_baseline.cases["hours-0"] == CaseBaseline(
-        "hours", "digest", 1, 1, tokens=10, judge_tokens=60, answers=None
+        "hours", "digest", 5, 5, tokens=12, judge_tokens=60, answers=None
     )
 
 
 @given(st.integers(0, 1000), st.integers(0, 30))
-def test_an_update_takes_at_most_12_passes_and_its_own_replay_passes(seed, flaky):
+def test_a_gate_run_that_replays_its_own_update_passes(seed, flaky):
     rng, cases = random.Random(seed), suite(hours=30)
-    script = {name: "".join(rng.choices("ppf", k=25)) for name in failing("hours", flaky)}
+    script = {name: "".join(rng.choices("ppf", k=10)) for name in failing("hours", flaky)}
     update = sampled(run_plan(cases, "update", baseline=None), script)
-    assert len(update.attempts) <= 12 * 30
     gate = sampled(run_plan(cases, baseline=decide(update).new_baseline), script)
-    assert set(gate.attempts) <= set(update.attempts)
     assert decide(gate).merge
-
-
-def test_measuring_again_keeps_the_samples_that_the_old_baseline_plans():
-    evidence = sampled(replace(NOISY, kind="update"))
-    assert counts(evidence, "hours-187") == [5 + 20]
-    assert decide(evidence).new_baseline.cases["hours-187"].per_round == 1
 
 
 OLD = replace(baseline(CASES, changed={name: {"passes": 0} for name in failing("hours", 2)}), commit="old")
 
 
 def updated(script, cases=CASES, policy=POLICY, accept=""):
-    selected = cases_to_measure(OLD, cases, policy)
+    selected = cases_to_measure(OLD, cases, policy, accept)
     plan = run_plan(cases, "update", policy, baseline=OLD, selected=selected, accept=accept, commit="new")
     return decide(sampled(plan, script))
 
@@ -152,6 +207,7 @@ def updated(script, cases=CASES, policy=POLICY, accept=""):
         (failing("hours", 4), 0, None),
         (failing("hours", 5), 1, None),
         (failing("tone", 2), 1, None),
+        (failing("tone", 1), 0, None),
     ],
 )
 def test_the_bar_only_rises(script, status, score):
@@ -160,10 +216,15 @@ def test_the_bar_only_rises(script, status, score):
     assert not verdict.merge
 
 
+HOURS_FELL = "hours score 98.94 -> 97.34 on 188 cases"
+
+
 def test_a_reason_records_a_lower_score_with_what_it_waived():
     new = updated(failing("hours", 5), accept="shorter").new_baseline
     assert (new.score, new.commit) == (97.5, "new")
-    assert new.accepted == (Acceptance("shorter", TODAY, ("overall score 99.00 -> 97.50", "stored replies")),)
+    assert new.accepted == (
+        Acceptance("shorter", TODAY, ("overall score 99.00 -> 97.50 on 200 cases", HOURS_FELL, "stored replies")),
+    )
 
 
 def test_no_reason_excuses_a_critical_failure_an_error_or_a_floor():
@@ -182,7 +243,7 @@ def test_after_an_edit_only_the_touched_cases_are_measured():
         "edited 1 case: tone-0",
         "removed 1 case: tone-1",
     ]
-    new = updated(failing("hours", 50) | {"tone-0": "f"}, cases, accept="tidy").new_baseline
+    new = updated(failing("hours", 50) | {"tone-0": "f"}, cases, accept="tidy tone-0").new_baseline
     assert (new.cases["hours-40"], new.cases["tone-0"].passes, new.commit) == (OLD.cases["hours-40"], 0, "old")
     assert new.cases.keys() == cases.keys()
 
@@ -197,8 +258,33 @@ def test_adding_a_case_lifting_a_quarantine_and_tightening_need_no_reason():
     assert (plan.selected, new.cases["allergy-0"].quarantine, new.accepted) == (("allergy-0",), None, old.accepted)
 
 
-def test_an_update_does_not_pass_where_the_next_gate_run_would_block():
-    assert updated(failing("hours", 2) | failing("tone", 3, "fpppp")).name == "regressed"
+@pytest.mark.parametrize(("fixed", "replaced"), [(0, False), (5, False), (6, True)])
+def test_a_noisy_baseline_is_replaced_only_by_a_gain_beyond_its_noise(fixed, replaced):
+    verdict = decide(sampled(noisy_plan(kind="update"), failing("tone", 20, "pf") | failing("tone", fixed, "p")))
+    assert (verdict.exit_status, verdict.new_baseline is not None) == (0, replaced)
+    assert verdict.kept_pass_rates != replaced
+
+
+def test_an_update_that_keeps_the_pass_rates_still_records_another_cost():
+    plan = noisy_plan(kind="update")
+    new = decide(sampled(plan, failing("tone", 20, "pf") | {"tone-0": "p"}, tokens=70)).new_baseline
+    assert (new.score, new.cases["tone-0"].passes, new.cases["tone-0"].tokens) == (plan.baseline.score, 5, 70)
+
+
+def test_raising_samples_measures_everything_but_lowers_nothing():
+    more = replace(POLICY, samples=6)
+    new = updated(failing("hours", 2), policy=more).new_baseline
+    assert (new.policy.samples, new.cases["tone-0"].attempts) == (6, 6)
+    assert updated(failing("hours", 3), policy=more).new_baseline is None
+    with_a_new_case = updated(failing("hours", 3), CASES | suite(new=1), more).new_baseline
+    assert (with_a_new_case.policy.samples, with_a_new_case.cases.keys() - OLD.cases.keys()) == (5, {"new-0"})
+    assert with_a_new_case.cases["hours-2"] == OLD.cases["hours-2"]
+    assert updated(failing("hours", 9), CASES | suite(new=1), more).name == "regressed"
+
+
+def test_a_reason_after_tightening_the_policy_is_about_the_app():
+    new = updated(failing("hours", 9), policy=replace(POLICY, repeat=4), accept="shorter").new_baseline
+    assert (new.score, new.policy.repeat) == (95.5, 4)
 
 
 def test_an_app_that_never_replies_gets_no_baseline():
@@ -224,7 +310,7 @@ def test_sampling_that_ends_by_itself_was_not_cut_short(evidence):
 
 def test_the_judges_share_of_the_budget_is_kept_from_further_rounds():
     cases = CASES | {"tone-0": replace(CASES["tone-0"], judged=True)}
-    plan = run_plan(cases, baseline=baseline(cases, tokens=100, changed=FLAKY), budget=20_700 + 20_100 + 99)
+    plan = run_plan(cases, baseline=baseline(cases, tokens=100, changed=FLAKY), budget=20_600 + 20_000 + 99)
     assert counts(sampled(plan, AS_BEFORE | failing("hours", 3), tokens=100), "hours-9") == [1]
 
 
@@ -251,30 +337,10 @@ def test_an_update_records_a_quarantine_and_keeps_the_models_that_it_did_not_mea
     plan = run_plan(cases, "update", baseline=old, selected=cases_to_measure(old, cases, POLICY), accept="vague")
     new = decide(sampled(plan, tokens=7)).new_baseline
     assert (new.cases["allergy-0"].quarantine, new.models) == (TODAY, MODELS)
-    assert new.accepted[0].waived == ("quarantined 1 case: allergy-0", "stored replies")
+    assert new.accepted[0].waived == ("quarantined 1 case: allergy-0",)
 
 
 def test_a_first_update_adds_every_case_and_waives_none():
     verdict = decide(sampled(run_plan(suite(hours=2), "update", baseline=None, accept="first")))
     assert [change.describe(limit=1) for change in verdict.changes] == ["added 2 cases: hours-0 and 1 more"]
     assert verdict.new_baseline.accepted[0].waived == ("stored replies",)
-
-
-def test_the_12_passes_are_shared_out_among_the_flaky_cases():
-    evidence = sampled(run_plan(suite(hours=2), "update", baseline=None), failing("hours", 2, "pf"))
-    assert counts(evidence, "hours-0", "hours-1") == [10, 10]
-
-
-def test_only_a_broken_limit_against_a_steady_baseline_stops_an_update_after_one_round():
-    def attempts(plan, lost):
-        evidence = sampled(replace(plan, kind="update"), AS_BEFORE | failing("hours", lost))
-        assert ended_by_itself(evidence)
-        return counts(evidence, "tone-0")[0]
-
-    steady = run_plan(CASES)
-    assert [
-        attempts(steady, 3),
-        attempts(steady, 2),
-        attempts(replace(steady, accept="meant"), 3),
-        attempts(NOISY, 9),
-    ] == [1, 10, 10, 10]

@@ -58,7 +58,7 @@ def test_a_gate_run_pays_once_and_junit_agrees_with_the_verdict(project, workers
     run = project.gate("--junitxml=junit.xml", *workers)
     assert run.ending == ("regressed", 1)
     assert "1 failed, 198 passed, 3 tolerated" in run.out
-    assert "down 1.50 points" in ElementTree.fromstring(project.read("junit.xml")).find(".//failure").text
+    assert "overall: down 1.50" in ElementTree.fromstring(project.read("junit.xml")).find(".//failure").text
 
 
 @WORKERS

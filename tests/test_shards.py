@@ -7,6 +7,7 @@ from support.values import POLICY, baseline, failing, run_plan, sampled, suite
 
 from pytest_evalgate.gate.attempt import Call
 from pytest_evalgate.gate.estimate import own_budget
+from pytest_evalgate.gate.plan import EarlierFailure
 from pytest_evalgate.gate.shards import merge, share
 from pytest_evalgate.gate.tokens import Tokens
 from pytest_evalgate.gate.verdict import decide
@@ -52,7 +53,7 @@ def test_a_shard_blocks_only_on_what_it_alone_has_lost():
         ([shard(2), shard(2)], "shard 2/2 is there more than once"),
         ([shard(2, 3)], "the shards disagree on how many there are"),
         ([shard(2, commit="other")], "file1 is from another commit"),
-        ([shard(2, state=None)], "file1 is from another commit"),
+        ([shard(2, state="edited")], "file1 is from another version of the tracked files"),
         ([shard(2, cases=CASES | suite(new=1))], "file1 is from another suite"),
         ([shard(2, baseline=None)], "file1 is from another baseline"),
         ([shard(2, policy=replace(POLICY, max_overall_drop=0))], "file1 is from another policy"),
@@ -80,7 +81,7 @@ def test_what_stopped_a_shard_stops_the_merge(changes, name):
 
 
 def test_a_shards_memory_reaches_the_merge_and_no_shard_is_no_pass():
-    assert merged(shard(1), shard(2, earlier=("regressed",))).name == "flaky"
+    assert merged(shard(1), shard(2, earlier=(EarlierFailure("regressed"),))).name == "flaky"
     assert merged().reasons[0].message == "no shard's evidence was found"
 
 
@@ -135,3 +136,10 @@ def test_a_share_ignores_the_order_of_the_files_and_deals_critical_cases_first()
 def test_only_a_shard_divides_the_budget():
     assert (own_budget(replace(MERGE, budget=7)), own_budget(shard(1).plan)) == (7, None)
     assert own_budget(replace(shard(1).plan, budget=7)) == 3
+
+
+def test_a_shard_does_not_block_on_a_category_whose_limit_the_other_shards_may_widen():
+    cases = suite(hours=90, tone=10)
+    recorded = baseline(cases, changed={f"hours-{n}": {"passes": 0} for n in range(80, 90)})
+    plan = run_plan(cases, "shard", baseline=recorded, shard=(1, 2), selected=tuple(failing("tone", 10)))
+    assert decide(sampled(plan, failing("tone", 3))).name == "partial"

@@ -15,7 +15,7 @@ from pytest_evalgate.gate.attempt import Call, Outcome
 from pytest_evalgate.gate.baseline import Acceptance
 from pytest_evalgate.gate.estimate import Estimate, estimate
 from pytest_evalgate.gate.evidence import Evidence, RunSummary
-from pytest_evalgate.gate.plan import BaseRef
+from pytest_evalgate.gate.plan import BaseRef, EarlierFailure
 from pytest_evalgate.gate.policy import CategoryLimits
 from pytest_evalgate.gate.tokens import Tokens
 from pytest_evalgate.gate.verdict import decide
@@ -57,7 +57,8 @@ def under(**changes):
         ({"allergy-0": "pp-"}, ("incomplete", 75, ["missing"])),
         (failing("hours", 100, "e"), ("incomplete", 75, ["errors"])),
         (failing("hours", 100, "-"), ("incomplete", 75, ["missing"])),
-        (failing("hours", 3) | failing("tone", 4, "e"), ("regressed", 1, ["overall-drop", "errors"])),
+        (failing("hours", 3) | failing("tone", 4, "e"), ("incomplete", 75, ["errors"])),
+        (failing("hours", 9) | failing("tone", 4, "e"), ("regressed", 1, ["overall-drop", "errors"])),
     ],
 )
 def test_default_rules(script, expected):
@@ -65,9 +66,9 @@ def test_default_rules(script, expected):
 
 
 def test_reasons_give_the_figures():
-    assert messages(GATE, {"allergy-0": "f", "allergy-1": "pfp"} | failing("hours", 2)) == [
+    assert messages(GATE, {"allergy-0": "f", "allergy-1": "pfp"} | failing("hours", 5)) == [
         "allergy: 0/2, must be 100%",
-        "overall: down 1.67 points, over the limit of 1",
+        "overall: down 3.17 (+/-1.17) points, over the limit of 1",
         "allergy: down 66.67 points, over the limit of 50",
         "allergy: allergy-1 passed 2/3",
     ]
@@ -88,6 +89,7 @@ def test_limits_are_exact_and_zero_means_zero():
     cases = suite(hours=1000)
     assert ending(run_plan(cases, policy=replace(POLICY, max_overall_drop=0.3)), failing("hours", 3))[0] == "pass"
     assert ending(under(max_overall_drop=0), failing("hours", 1))[2] == ["overall-drop"]
+    assert ending(under(max_category_drop=10), failing("tone", 1))[2] == ["category-drop"]
     assert ending(under(max_category_drop=0), failing("hours", 1))[2] == ["category-drop"]
     assert ending(under(category={"tone": CategoryLimits(max_drop=0)}), failing("tone", 1))[2] == ["category-drop"]
 
@@ -127,12 +129,15 @@ def test_a_changed_suite_blocks(cases, message):
         ({"repeat": 2}, "repeat 3 -> 2"),
         ({"max_overall_drop": 1.1}, "max_overall_drop 1 -> 1.1"),
         ({"max_category_drop": 11}, "max_category_drop 10 -> 11"),
-        ({"category": {}}, "tone: min_score 50 -> 0"),
+        ({"samples": 5}, "samples 6 -> 5"),
+        ({"max_overall_drop": None}, "max_overall_drop is no longer written, so noise can widen it"),
+        ({"category": {"tone": CategoryLimits(None, 25)}}, "tone: min_score 50 -> 0"),
         ({"category": {"tone": CategoryLimits(50, 26)}}, "tone: max_drop 25 -> 26"),
     ],
 )
 def test_a_looser_policy_blocks_and_a_stricter_one_does_not(looser, message):
-    strict = replace(POLICY, category={"tone": CategoryLimits(50)})
+    written = {"max_overall_drop": 1, "max_category_drop": 10, "category": {"tone": CategoryLimits(50, 25)}}
+    strict = replace(POLICY, samples=6, **written)
     loose = replace(strict, **looser)
     plan = run_plan(CASES, policy=loose, baseline=baseline(CASES, strict))
     assert (ending(plan), messages(plan)) == (("policy-loosened", 1, ["policy"]), [message])
@@ -144,9 +149,11 @@ def test_a_baseline_weaker_than_the_bases_needs_a_new_reason():
     base = BaseRef("main", replace(GATE.baseline, accepted=(old,)), POLICY)
     weaker = replace(baseline(CASES, changed={"hours-0": {"passes": 0}}), accepted=(old,))
     assert messages(run_plan(CASES, baseline=weaker, base=base)) == [
-        "weaker than at main, with no new reason: overall score 100.00 -> 99.50"
+        "weaker than at main, with no reason for it: overall score 100.00 -> 99.50 on 200 cases",
+        "weaker than at main, with no reason for it: hours score 100.00 -> 99.44 on 178 cases",
     ]
-    excused = replace(weaker, accepted=(old, Acceptance("new", TODAY, ())))
+    waived = ("overall score 100.00 -> 99.50", "hours score 100.00 -> 99.44")
+    excused = replace(weaker, accepted=(old, Acceptance("new", TODAY, waived)))
     assert ending(run_plan(CASES, baseline=excused, base=base))[0] == "pass"
     stricter = replace(base, policy=replace(POLICY, repeat=4))
     assert ending(run_plan(CASES, base=stricter)) == ("policy-loosened", 1, ["base"])
@@ -157,7 +164,7 @@ def test_the_base_allows_hard_new_cases_but_not_a_category_traded_away():
     harder = baseline(more, changed={"new-0": {"passes": 0}})
     assert ending(run_plan(more, baseline=harder, base=BaseRef("main", GATE.baseline, POLICY)))[0] == "pass"
     base = BaseRef("main", baseline(CASES, changed={name: {"passes": 0} for name in failing("hours", 2)}), POLICY)
-    for lost, name in ((1, "pass"), (2, "policy-loosened")):
+    for lost, name in ((0, "pass"), (1, "policy-loosened")):
         traded = baseline(CASES, changed={name: {"passes": 0} for name in failing("tone", lost)})
         assert ending(run_plan(CASES, baseline=traded, base=base))[0] == name
 
@@ -195,7 +202,7 @@ def test_no_call_where_the_baseline_had_them_makes_every_attempt_an_error():
 
 
 def test_a_commit_that_failed_keeps_failing():
-    assert ending(run_plan(CASES, earlier=("regressed",))) == ("flaky", 1, ["red-before"])
+    assert ending(run_plan(CASES, earlier=(EarlierFailure("regressed"),))) == ("flaky", 1, ["red-before"])
 
 
 def test_an_unfinished_run_is_incomplete():
@@ -237,7 +244,7 @@ def test_no_opinion_can_reach_the_gate():
 
 
 SMALL = suite(allergy=2, hours=6)
-LENIENT = run_plan(SMALL, policy=replace(POLICY, max_overall_drop=25.0, max_category_drop=40.0))
+LENIENT = run_plan(SMALL, "merge", policy=replace(POLICY, max_overall_drop=25.0, max_category_drop=40.0))
 scripts = st.dictionaries(st.sampled_from(list(SMALL)), st.text("pppfe-", min_size=3, max_size=3), max_size=4)
 
 
@@ -263,7 +270,7 @@ def test_errors_never_make_a_regression(script):
 
 def test_a_baseline_that_lost_its_model_calls_is_weaker_than_the_bases():
     plan = run_plan(CASES, base=BaseRef("main", baseline(CASES, tokens=100), POLICY))
-    assert messages(plan) == ["weaker than at main, with no new reason: no model call is intercepted any more"]
+    assert messages(plan) == ["weaker than at main, with no reason for it: no model call is intercepted any more"]
 
 
 def test_a_focused_run_is_scored_and_budgeted_on_its_selection():
@@ -281,4 +288,4 @@ def test_critical_categories_come_first_and_a_score_of_zero_breaks_no_floor():
     cases = suite(zebra=1, about=1, allergy=1)
     assert [scope.category for scope in decide(sampled(run_plan(cases))).categories] == ["allergy", "about", "zebra"]
     hopeless = run_plan(suite(hours=1), baseline=baseline(suite(hours=1), changed={"hours-0": {"passes": 0}}))
-    assert decide(sampled(hopeless, failing("hours", 1))).overall.headroom == 0
+    assert decide(sampled(hopeless, failing("hours", 1))).merge

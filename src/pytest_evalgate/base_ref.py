@@ -1,9 +1,10 @@
 """Read the baseline and the policy that a change starts from, out of git."""
 
-import os
+from typing import NamedTuple
 
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.gate.plan import BaseRef
+from pytest_evalgate.github_base import github_base
 from pytest_evalgate.locate import parse_table
 from pytest_evalgate.project import Project
 from pytest_evalgate.store import git
@@ -11,29 +12,32 @@ from pytest_evalgate.store.baseline_file import parse_baseline
 from pytest_evalgate.suite.files import relative_name
 from pytest_evalgate.suite.settings import Settings, load_settings
 
-PULL_REQUEST_BASE = "HEAD^1"  # GitHub checks out a pull request as a merge commit
+
+class FoundBase(NamedTuple):
+    """The base, if there is one to hold this run to."""
+
+    base: BaseRef | None = None
+    notes: tuple[str, ...] = ()
+    fault: str = ""  # there is one, but it can't be read
 
 
-def find_base_ref(project: Project, ref: str | None, baseline_is_overridden: bool) -> tuple[BaseRef | None, list[str]]:
-    """The base, if there is one to hold this run to, and notes for the report."""
+def find_base_ref(project: Project, ref: str | None, baseline_is_overridden: bool) -> FoundBase:
     if ref is not None:
         commit = git.resolve_commit(project.root, ref)
         if commit is None:
             raise UsageError(f"--evalgate-base: git knows no commit '{ref}' here. Fetch it, or correct the name.")
         return _read_base(project, ref, commit, baseline_is_overridden)
 
-    if not os.environ.get("GITHUB_EVENT_NAME", "").startswith("pull_request"):
-        return None, []
-    commit = git.resolve_commit(project.root, PULL_REQUEST_BASE)
-    if commit is None:
-        note = "The base, HEAD^1, can't be read, so the baseline was not held to it. Check out with fetch-depth: 2."
-        return None, [note]
-    return _read_base(project, PULL_REQUEST_BASE, commit, baseline_is_overridden)
+    base = github_base(project.root)
+    if base is None:
+        return FoundBase()
+    if base.commit is None:
+        named = f" ({base.ref})" if base.ref else ""
+        return FoundBase(fault=f"the base of this change{named} is not in this clone, so its baseline can't be read")
+    return _read_base(project, base.ref, base.commit, baseline_is_overridden)
 
 
-def _read_base(
-    project: Project, ref: str, commit: str, baseline_is_overridden: bool
-) -> tuple[BaseRef | None, list[str]]:
+def _read_base(project: Project, ref: str, commit: str, baseline_is_overridden: bool) -> FoundBase:
     base_settings = _settings_at(project, commit)
     # The base's own path too, or moving the file would look like a first adoption.
     paths = [project.settings.baseline]
@@ -52,9 +56,9 @@ def _read_base(
             continue
         if baseline:
             policy = base_settings.policy() if base_settings else baseline.policy
-            return BaseRef(ref, baseline, policy), notes
+            return FoundBase(BaseRef(ref, baseline, policy, commit), tuple(notes))
     notes.append(f"{ref} has no usable baseline, so this counts as a first adoption.")
-    return None, notes
+    return FoundBase(notes=tuple(notes))
 
 
 def _settings_at(project: Project, commit: str) -> Settings | None:

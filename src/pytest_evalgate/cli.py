@@ -58,10 +58,11 @@ def init(folder: Path) -> int:
 
 def verdict(folder: Path, verbose: bool) -> int:
     """Judge the stored evidence again, with no app and no model, and write the reports again."""
-    from pytest_evalgate.gate.verdict import EXIT_TRY_AGAIN, decide
+    from pytest_evalgate.gate.verdict import EXIT_TRY_AGAIN, as_proof_for, decide
     from pytest_evalgate.report import terminal
     from pytest_evalgate.report.files import write_reports
     from pytest_evalgate.report.model import build_report
+    from pytest_evalgate.store import git
     from pytest_evalgate.store.database import Database
     from pytest_evalgate.store.evidence_file import read_evidence
     from pytest_evalgate.store.history import History
@@ -75,6 +76,9 @@ def verdict(folder: Path, verbose: bool) -> int:
         return EXIT_TRY_AGAIN
 
     decided = decide(evidence)
+    if os.environ.get("CI") and decided.exit_status == 0:
+        evidence = as_proof_for(evidence, git.resolve_commit(output.path.parent, "HEAD"))
+        decided = decide(evidence)
     if output.database.exists():
         with Database(output.database) as database:
             report = build_report(evidence, decided, opinions, History(database))
@@ -104,9 +108,16 @@ def flakes(folder: Path) -> int:
 
     lines = list(database.notes)
     if flaky:
-        rows = [(case.case, f"{case.passes}/{case.attempts}", case.runs, case.where) for case in flaky]
-        lines.append(tabulate(rows, ("case", "passed", "runs", "flaky"), "presto", disable_numparse=True))
-    lines.append(f"{count(len(flaky), 'flaky case')} in {count(runs, 'stored run')}.")
+        columns = {
+            "case": [case.case for case in flaky],
+            "passed": [f"{case.passes}/{case.attempts}" for case in flaky],
+            "runs": [str(case.runs) for case in flaky],
+            "flaky": [case.where for case in flaky],
+        }
+        if any(case.models for case in flaky):
+            columns["models"] = [", ".join(case.models) for case in flaky]
+        lines.append(tabulate(columns, "keys", "presto", disable_numparse=True))
+    lines.append(f"{count(len({case.case for case in flaky}), 'flaky case')} in {count(runs, 'stored run')}.")
     print(console_text("\n".join(lines)))
     return 0
 

@@ -37,7 +37,7 @@ def evaluate(project: Project, plan: RunPlan, target: Target, listener: Listener
     options = RunOptions(
         budget=own_budget(plan),
         replays=plan.mode.replays and not plan.fresh,
-        cache_epoch=cache_epoch(plan.baseline, plan.accept),
+        cache_epoch=cache_epoch(plan),
     )
     with open_run(project, options) as context:
         evaluation = _Evaluation(plan, context, listener)

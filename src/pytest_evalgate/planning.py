@@ -4,13 +4,14 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pytest_evalgate.base_ref import find_base_ref
+from pytest_evalgate.base_ref import FoundBase, find_base_ref
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.gate.baseline import Baseline, suite_hash
 from pytest_evalgate.gate.modes import MODES, Kind
 from pytest_evalgate.gate.plan import CaseInfo, RunPlan
 from pytest_evalgate.gate.shards import share
-from pytest_evalgate.gate.update import cases_to_measure
+from pytest_evalgate.gate.update import cases_to_measure, clears_cache
+from pytest_evalgate.gate.waivers import CACHE_CLEARED
 from pytest_evalgate.masking import excerpt
 from pytest_evalgate.project import Project
 from pytest_evalgate.store import git
@@ -51,7 +52,7 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
     checkout = git.checkout(project.root)
 
     if mode.writes_baseline:
-        selected = cases_to_measure(baseline, cases, policy)
+        selected = cases_to_measure(baseline, cases, policy, request.accept)
     elif request.shard:
         selected = share(cases, request.shard)
     elif request.selected is None:
@@ -62,15 +63,16 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
     notes = list(project.suite.notes)
     if settings.judge is None and any(entry.case.rubric for entry in project.suite.entries.values()):
         notes.append(NO_JUDGE)
-    base = None
-    if mode.judges_commit:
-        base, base_notes = find_base_ref(project, request.base, request.baseline_is_overridden)
-        notes += base_notes
+    found = FoundBase()
+    if mode.judges_commit or (mode.writes_baseline and request.base):
+        found = find_base_ref(project, request.base, request.baseline_is_overridden)
+    notes += found.notes
 
     target = settings.describe_target()
     state = None
     if checkout.tree:
-        state = fingerprint([checkout.tree, checkout.folder, target, cache_epoch(baseline), suite_hash(cases)])
+        reasons = [entry.reason for entry in baseline.accepted] if baseline else []  # the baseline may be untracked
+        state = fingerprint([checkout.tree, checkout.folder, target, fingerprint(reasons), suite_hash(cases)])
 
     return RunPlan(
         kind=request.kind,
@@ -81,7 +83,8 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
         selected=selected,
         baseline=baseline,
         baseline_fault=baseline_fault,
-        base=base,
+        base=found.base,
+        base_fault=found.fault,
         accept=request.accept,
         hunt=request.repeat is not None and not mode.uses_baseline,
         fresh=request.fresh,
@@ -99,13 +102,13 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
     )
 
 
-def cache_epoch(baseline: Baseline | None, new_reason: str = "") -> str:
-    """Part of every key in the response cache. Each accepted reason changes it, and so clears the cache."""
+def cache_epoch(plan: RunPlan) -> str:
+    """Part of every key in the response cache, so that a reason which changes it clears the cache."""
     reasons = []
-    if baseline:
-        reasons += [entry.reason for entry in baseline.accepted]
-    if new_reason:
-        reasons.append(new_reason)
+    if plan.baseline:
+        reasons += [entry.reason for entry in plan.baseline.accepted if CACHE_CLEARED in entry.waived]
+    if clears_cache(plan):
+        reasons.append(plan.accept)
     return fingerprint(reasons)
 
 
@@ -130,6 +133,7 @@ def _case_info(entry: Entry, check_sources: Mapping[str, str], settings: Setting
         judged=settings.judge is not None and bool(case.rubric),
         quarantine=quarantine.until if quarantine else None,
         quarantine_reason=excerpt(quarantine.reason, 200) if quarantine else "",
+        marked_critical=case.critical,
     )
 
 

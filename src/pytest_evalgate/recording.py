@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pytest_evalgate.gate import shards
 from pytest_evalgate.gate.attempt import Attempt
+from pytest_evalgate.gate.earlier_failures import failure_of
 from pytest_evalgate.gate.evidence import Evidence, RunSummary, combine
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.preflight import preflight_reasons
@@ -49,7 +50,7 @@ class Recorder(Listener):
     def with_earlier_failures(self, plan: RunPlan) -> RunPlan:
         if self._history is None or not plan.mode.judges_commit:
             return plan
-        return replace(plan, earlier=self._history.failed_verdicts(plan.state))
+        return replace(plan, earlier=self._history.earlier_failures(plan.state))
 
     def start(self, plan: RunPlan) -> None:
         self._plan = plan
@@ -70,8 +71,9 @@ class Recorder(Listener):
         if self._history is None or self._failure_is_remembered:
             return
         # At once, so that cancelling the run doesn't make the failure go away.
-        if any(blocks_for_certain(self._plan, attempt) for attempt in attempts):
-            self._history.remember_failure(self._plan, "regressed")
+        failed = [attempt for attempt in attempts if blocks_for_certain(self._plan, attempt)]
+        if failed:
+            self._history.remember_failure(self._plan, failure_of("regressed", failed))
             self._failure_is_remembered = True
 
     def opinions_given(self, opinions: Sequence[Opinion]) -> None:

@@ -12,7 +12,7 @@ from pytest_evalgate.gate.sampling import first_jobs, next_batch
 from pytest_evalgate.gate.tokens import Tokens
 
 TODAY = datetime.date(2027, 1, 2)
-POLICY = Policy(("allergy",), 3, 1.0, 10.0)
+POLICY = Policy(("allergy",), 3)
 MODELS = {"m": ModelUse(1, Tokens(input=100))}
 OUTCOMES = {"p": Outcome.PASS, "f": Outcome.FAIL, "e": Outcome.ERROR}
 

@@ -89,7 +89,7 @@ class Attempt:
     """One try of one case."""
 
     case: str
-    number: int  # from 0; below 0 for the pilot, which is never scored
+    number: int  # from 0; below 0 in format 1, for an update's pilot, which is not scored
     outcome: Outcome
     problems: tuple[str, ...] = ()
     reply: str = ""
@@ -132,6 +132,13 @@ class Attempt:
 def model_calls(calls: Iterable[Call]) -> list[Call]:
     """Those that ask a model for an answer."""
     return [call for call in calls if not call.auxiliary]
+
+
+def models_asked(attempts: Iterable[Attempt]) -> set[str]:
+    models: set[str] = set()
+    for attempt in attempts:
+        models.update(call.asked_for for call in model_calls(attempt.calls))
+    return models
 
 
 def total_tokens(calls: Iterable[Call]) -> int:

@@ -2,26 +2,18 @@
 
 import datetime
 import hashlib
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from typing import Protocol
 
+from pytest_evalgate.gate.pass_rate import PassCount, mean_score
 from pytest_evalgate.gate.policy import Policy
 from pytest_evalgate.gate.tokens import Tokens
 
-PassCount = tuple[int, int]  # passes, out of attempts
-
-
-def mean_score(cases: Iterable[PassCount]) -> Fraction:
-    """The mean of the cases' pass rates, in points and exact."""
-    cases_by_count = Counter(cases)  # fractions are slow, and most cases have the same count
-    total = Fraction(0)
-    for (passes, attempts), number in cases_by_count.items():
-        total += number * Fraction(passes, attempts)
-    return 100 * total / cases_by_count.total()
+FLAKY_PER_ROUND = 3  # attempts of a flaky case in each round of a gate run
+MAX_PER_ROUND = 4  # format 1 gave some cases that many
 
 
 class CaseIdentity(Protocol):
@@ -33,11 +25,16 @@ class CaseIdentity(Protocol):
     def digest(self) -> str: ...
     @property
     def quarantine(self) -> datetime.date | None: ...
+    @property
+    def marked_critical(self) -> bool: ...
 
 
 def suite_hash(cases: Mapping[str, CaseIdentity]) -> str:
-    lines = sorted(f"{name}\t{case.digest}\t{case.quarantine}" for name, case in cases.items())
-    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
+    lines = []
+    for name, case in cases.items():
+        mark = "\tcritical" if case.marked_critical else ""
+        lines.append(f"{name}\t{case.digest}\t{case.quarantine}{mark}")
+    return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +52,12 @@ class CaseBaseline:
     answers: int | None = 0  # the fewest answered model calls in any attempt; None if they couldn't be counted
     always_asked: tuple[str, ...] = ()  # the models that every attempt asked for
     crashes: bool = False  # in every attempt
+    samples: int = 0  # for a flaky case: the attempts after which the update chose to take more
+    marked_critical: bool = False  # by its own `critical` field
 
     @property
     def pass_count(self) -> PassCount:
-        return self.passes, self.attempts
+        return self.passes, self.attempts, self.samples
 
     @property
     def is_flaky(self) -> bool:
@@ -95,6 +94,10 @@ class Baseline:
     accepted: tuple[Acceptance, ...] = ()
     requested_models: tuple[str, ...] = ()  # as the requests name them; `models` has the responses' names
     has_format_1_scores: bool = False  # until an update measures everything
+
+    def is_critical(self, name: str) -> bool:
+        case = self.cases[name]
+        return (case.marked_critical or case.category in self.policy.critical) and case.quarantine is None
 
     @cached_property
     def score(self) -> Fraction:

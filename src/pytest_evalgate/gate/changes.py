@@ -1,24 +1,31 @@
 """What a change did to the cases, the policy and the recorded scores."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple
 
-from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, CaseIdentity, mean_score
+from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, CaseIdentity
+from pytest_evalgate.gate.pass_rate import pass_rate
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.gate.policy import Policy
+from pytest_evalgate.gate.policy import DEFAULT_CATEGORY_DROP, DEFAULT_OVERALL_DROP, Policy, default_limit
+from pytest_evalgate.gate.ratchet import Comparison, compare, own_noise
 from pytest_evalgate.wording import count, first_few, unique
 
+WIDER = Fraction(105, 100)  # a limit that grew by less isn't worth a line
 
-class Change(NamedTuple):
+
+@dataclass(frozen=True)
+class Change:
     """One difference between two baselines, or between a baseline and the project."""
 
     what: str
     lowers_bar: bool  # so that it takes a stated reason
-    cases: Sequence[str] = ()
+    cases: tuple[str, ...] = ()
+    excess_drop: Fraction = Fraction(0)  # for a score: the points that it lost beyond those that need no reason
 
     def describe(self, limit: int = 10) -> str:
+        """Baselines hold these words, and `waivers.py` reads them."""
         if not self.cases:
             return self.what
         return f"{self.what} {count(len(self.cases), 'case')}: {first_few(self.cases, limit)}"
@@ -29,12 +36,18 @@ def case_changes(old: Mapping[str, CaseIdentity], new: Mapping[str, CaseIdentity
     edited = []
     quarantined = []
     released = []
+    made_critical = []
+    made_ordinary = []
     for name, case in new.items():
         if name not in old:
             added.append(name)
             continue
         if case.digest != old[name].digest:
             edited.append(name)
+        if case.marked_critical and not old[name].marked_critical:
+            made_critical.append(name)
+        if old[name].marked_critical and not case.marked_critical:
+            made_ordinary.append(name)
         if case.quarantine == old[name].quarantine:
             continue
         if case.quarantine:
@@ -48,6 +61,8 @@ def case_changes(old: Mapping[str, CaseIdentity], new: Mapping[str, CaseIdentity
         Change("removed", lowers_bar=True, cases=tuple(removed)),
         Change("quarantined", lowers_bar=True, cases=tuple(quarantined)),
         Change("lifted the quarantine of", lowers_bar=False, cases=tuple(released)),
+        Change("marked as critical", lowers_bar=False, cases=tuple(made_critical)),
+        Change("took `critical` off", lowers_bar=True, cases=tuple(made_ordinary)),
     ]
     return [change for change in changes if change.cases]
 
@@ -59,8 +74,9 @@ def policy_changes(old: Policy, new: Policy, cases: Mapping[str, CaseIdentity]) 
         elif category not in old.critical:
             yield Change(f"{category} is now critical", lowers_bar=False)
     yield from _minimum_change("repeat", old.repeat, new.repeat)
-    yield from _maximum_change("max_overall_drop", old.max_overall_drop, new.max_overall_drop)
-    yield from _maximum_change("max_category_drop", old.max_category_drop, new.max_category_drop)
+    yield from _minimum_change("samples", old.samples, new.samples)
+    yield from _limit_change("max_overall_drop", old.max_overall_drop, new.max_overall_drop, DEFAULT_OVERALL_DROP)
+    yield from _limit_change("max_category_drop", old.max_category_drop, new.max_category_drop, DEFAULT_CATEGORY_DROP)
 
     sizes = Counter(case.category for case in cases.values())
     for category in sorted({*old.category, *new.category}):
@@ -68,7 +84,10 @@ def policy_changes(old: Policy, new: Policy, cases: Mapping[str, CaseIdentity]) 
         if size == 0:
             continue
         yield from _minimum_change(f"{category}: min_score", old.min_score(category), new.min_score(category))
-        yield from _maximum_change(f"{category}: max_drop", old.max_drop(category, size), new.max_drop(category, size))
+        if old.limits_of(category).max_drop != new.limits_of(category).max_drop:
+            before = old.written_limit(category)
+            after = new.written_limit(category)
+            yield from _limit_change(f"{category}: max_drop", before, after, default_limit(category, size))
 
 
 def _minimum_change(setting: str, old: float | Fraction, new: float | Fraction) -> Iterator[Change]:
@@ -76,40 +95,70 @@ def _minimum_change(setting: str, old: float | Fraction, new: float | Fraction) 
         yield Change(f"{setting} {float(old):g} -> {float(new):g}", lowers_bar=new < old)
 
 
-def _maximum_change(setting: str, old: float | Fraction, new: float | Fraction) -> Iterator[Change]:
-    if new != old:
-        yield Change(f"{setting} {float(old):g} -> {float(new):g}", lowers_bar=new > old)
+def _limit_change(
+    setting: str, old: float | Fraction | None, new: float | Fraction | None, default: int | Fraction
+) -> Iterator[Change]:
+    """None is a limit that isn't written."""
+    if new == old:
+        return
+    before = default if old is None else old
+    if new is None:
+        yield Change(f"{setting} is no longer written, so noise can widen it", lowers_bar=True)
+    elif new == before:
+        yield Change(f"{setting} is now exactly {float(new):g}", lowers_bar=False)
+    else:
+        yield Change(f"{setting} {float(before):g} -> {float(new):g}", lowers_bar=new > before)
 
 
 def score_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
-    """Compared on the cases that both measured, so that adding hard cases lowers nothing."""
-    common = []
-    by_category = defaultdict(list)
-    for name, case in new.cases.items():
-        if name in old.cases and old.cases[name].digest == case.digest:
-            common.append(name)
-            by_category[case.category].append(name)
-    if common:
-        yield from _score_change("overall", common, old, new, allowed_drop=Fraction(0))
-    for category, names in by_category.items():
-        yield from _score_change(category, names, old, new, allowed_drop=new.policy.max_drop(category, len(names)))
+    for score in compare(old, new):
+        if score.drop:
+            figures = f"{float(score.before):.2f} -> {float(score.after):.2f} on {count(score.cases, 'case')}"
+            excess = score.drop - _drop_without_a_reason(score, old, new)
+            yield Change(f"{score.category or 'overall'} score {figures}", lowers_bar=excess > 0, excess_drop=excess)
 
 
-def _score_change(
-    label: str, names: Sequence[str], old: Baseline, new: Baseline, allowed_drop: Fraction
-) -> Iterator[Change]:
-    before = mean_score(old.cases[name].pass_count for name in names)
-    after = mean_score(new.cases[name].pass_count for name in names)
-    if after != before:
-        yield Change(f"{label} score {float(before):.2f} -> {float(after):.2f}", before - after > allowed_drop)
+def _drop_without_a_reason(score: Comparison, old: Baseline, new: Baseline) -> Fraction:
+    """As far as an update may have lowered this score by itself."""
+    if score.category is None:
+        return score.noise if new.policy.samples > old.policy.samples else Fraction(0)
+    if new.has_format_1_scores:  # which had no ratchet for categories
+        return new.policy.limit(score.category, score.cases, score.noise)
+    return score.noise
+
+
+def _widened_limits(old: Baseline, new: Baseline) -> Iterator[Change]:
+    if not new.has_flaky_cases:
+        return
+    before = {score.category: old.policy.limit(score.category, score.cases, score.noise) for score in own_noise(old)}
+    for score in own_noise(new):
+        if score.category not in before or new.policy.written_limit(score.category) is not None:
+            continue
+        if score.noise > WIDER * max(before[score.category], default_limit(score.category, score.cases)):
+            figures = f"from {float(before[score.category]):.3g} to {float(score.noise):.3g} points"
+            yield Change(f"flaky cases widen the {score.category or 'overall'} limit {figures}", lowers_bar=False)
+
+
+def edited_and_failing(old: Mapping[str, CaseBaseline], new: Mapping[str, CaseBaseline]) -> tuple[str, ...]:
+    """A case must lose half of its attempts to count, so that a flaky one can be edited."""
+    failing = []
+    for name, case in new.items():
+        was_edited = name in old and old[name].digest != case.digest
+        if was_edited and pass_rate(old[name].pass_count) - pass_rate(case.pass_count) >= Fraction(1, 2):
+            failing.append(name)
+    return tuple(failing)
 
 
 def baseline_changes(old: Baseline, new: Baseline) -> list[Change]:
     changes = case_changes(old.cases, new.cases)
     changes += policy_changes(old.policy, new.policy, new.cases)
     changes += score_changes(old, new)
+    changes += _widened_limits(old, new)
     changes += _model_call_changes(old, new)
     changes += new_crashes(old.cases, new.cases)
+    failing = edited_and_failing(old.cases, new.cases)
+    if failing:  # the edit itself takes the reason
+        changes.append(Change("passed before the edit, and now fails in", lowers_bar=False, cases=failing))
     return changes
 
 
@@ -138,16 +187,10 @@ def new_crashes(old: Mapping[str, CaseBaseline], new: Mapping[str, CaseBaseline]
         yield Change("the app always crashes in", lowers_bar=True, cases=crashing)
 
 
-def changes_since_base(plan: RunPlan) -> list[Change]:
-    if plan.base is None or plan.baseline is None:
+def changes_since_base(plan: RunPlan, baseline: Baseline | None) -> list[Change]:
+    if plan.base is None or baseline is None:
         return []
-    changes = baseline_changes(plan.base.baseline, plan.baseline)
+    changes = baseline_changes(plan.base.baseline, baseline)
     # The base's settings may be stricter than its baseline records.
     changes += policy_changes(plan.base.policy, plan.policy, plan.cases)
     return unique(changes)
-
-
-def reasons_since_base(plan: RunPlan) -> list[str]:
-    if plan.base is None or plan.baseline is None:
-        return []
-    return [entry.reason for entry in plan.baseline.accepted if entry not in plan.base.baseline.accepted]

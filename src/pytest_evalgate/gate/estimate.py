@@ -8,7 +8,7 @@ from pytest_evalgate.gate.plan import RunPlan
 
 @dataclass(frozen=True)
 class Estimate:
-    """The expected size of a first round."""
+    """The expected size of the attempts that a run makes whatever happens."""
 
     attempts: int
     app_tokens: int
@@ -21,18 +21,18 @@ class Estimate:
 
 
 def estimate(plan: RunPlan, names: Iterable[str]) -> Estimate:
-    """The first round of these cases and their rubrics, summed."""
+    """The first attempts of these cases and their rubrics, summed."""
     typical = _typical_tokens(plan)
     attempts = app_tokens = judge_tokens = unknown_cases = 0
     for name in names:
         recorded = plan.recorded.get(name)
-        first_round = plan.first_round(name)
-        attempts += first_round
+        first_attempts = plan.first_attempts(name)
+        attempts += first_attempts
 
         if recorded and plan.baseline_models:
-            app_tokens += first_round * recorded.tokens
+            app_tokens += first_attempts * recorded.tokens
         elif typical is not None:
-            app_tokens += first_round * typical
+            app_tokens += first_attempts * typical
         else:
             unknown_cases += 1
 

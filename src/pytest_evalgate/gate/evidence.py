@@ -13,6 +13,7 @@ from typing import NamedTuple
 from pytest_evalgate.gate.attempt import Attempt, Call, Outcome
 from pytest_evalgate.gate.hidden_errors import AttemptId, HiddenError, find_hidden_errors
 from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.policy import most_rounds
 from pytest_evalgate.wording import unique
 
 
@@ -131,23 +132,36 @@ class Evidence:
 
     @cached_property
     def unmeasured_cases(self) -> list[str]:
-        """The cases that lack part of their first round."""
-        return [name for name, tally in self.tallies.items() if tally.attempts < self.plan.first_round(name)]
+        """The cases that lack some of their first attempts."""
+        return [name for name, tally in self.tallies.items() if tally.attempts < self.plan.first_attempts(name)]
 
     @cached_property
     def failed_critical_cases(self) -> list[str]:
         return [name for name, tally in self.tallies.items() if tally.failures and self.plan.cases[name].critical]
 
     @property
+    def has_gaps(self) -> bool:
+        return bool(self.cases_with_errors or self.unmeasured_cases)
+
+    def most_attempts(self, name: str) -> int:
+        """How many attempts the case has had once a gate run or an update has sampled it in full."""
+        plan = self.plan
+        if plan.cases[name].critical:
+            return plan.repeat
+        if plan.mode.writes_baseline:
+            return plan.policy.samples * (2 if self.tallies[name].is_flaky else 1)
+        return most_rounds(plan.baseline_samples) * plan.per_round(name)
+
+    @property
     def scores_whole_suite(self) -> bool:
         """Whether the overall score can be compared with another run's."""
-        return self.plan.is_whole_suite and not self.cases_with_errors and not self.unmeasured_cases
+        return self.plan.is_whole_suite and not self.has_gaps
 
 
 def _tally(attempts: Sequence[Attempt]) -> Tally:
     passes = failures = errors = 0
     for attempt in attempts:
-        if attempt.outcome == Outcome.ERROR:  # even in the pilot
+        if attempt.outcome == Outcome.ERROR:
             errors += 1
         elif attempt.is_pilot:
             continue

@@ -3,10 +3,10 @@
 They count as errors. Most of these rules compare with the baseline, and a reason records the change.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pytest_evalgate.gate.attempt import Attempt, Call, Outcome, model_calls
+from pytest_evalgate.gate.attempt import Attempt, Call, Outcome, model_calls, models_asked
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.wording import count, first_few
 
@@ -111,19 +111,13 @@ def _vanished_models(plan: RunPlan, by_case: AttemptsByCase, calls: Sequence[Cal
         vanished = [model for model in recorded.always_asked if model not in asked_now]
         if not vanished:
             continue
-        stand_ins = new_models.intersection(_models_asked(by_case[name]))
+        stand_ins = new_models.intersection(models_asked(by_case[name]))
         as_many_answers = all(attempt.answers >= (recorded.answers or 0) for attempt in by_case[name])
         if len(stand_ins) >= len(vanished) or (stand_ins and as_many_answers):
             continue
         message = f"no request went to {first_few(vanished)}, which the app always asked when the baseline was recorded"
         found[name] = HiddenError("model-vanished", message)
     return found
-
-
-def _models_asked(attempts: Sequence[Attempt]) -> Iterator[str]:
-    for attempt in attempts:
-        for call in attempt.calls:
-            yield call.asked_for
 
 
 def may_hide_an_error(plan: RunPlan, attempt: Attempt) -> bool:
@@ -133,4 +127,4 @@ def may_hide_an_error(plan: RunPlan, attempt: Attempt) -> bool:
     if fewer_calls_than_recorded(plan, attempt):
         return True
     recorded = plan.recorded.get(attempt.case)
-    return recorded is not None and not set(_models_asked([attempt])).issuperset(recorded.always_asked)
+    return recorded is not None and not models_asked([attempt]).issuperset(recorded.always_asked)

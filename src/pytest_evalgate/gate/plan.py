@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, ModelUse
 from pytest_evalgate.gate.modes import MODES, Kind, Mode
-from pytest_evalgate.gate.policy import Policy
+from pytest_evalgate.gate.policy import Policy, most_rounds
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +22,7 @@ class CaseInfo:
     judged: bool = False
     quarantine: datetime.date | None = None
     quarantine_reason: str = ""
+    marked_critical: bool = False  # by its own `critical` field
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,21 @@ class BaseRef:
     ref: str
     baseline: Baseline
     policy: Policy
+    commit: str = ""
+
+    @property
+    def name_in_any_checkout(self) -> str:
+        is_relative = self.ref.startswith(("HEAD", "@"))
+        return self.commit if is_relative and self.commit else self.ref
+
+
+@dataclass(frozen=True)
+class EarlierFailure:
+    """A failed verdict that the same files got before."""
+
+    verdict: str
+    cases: tuple[str, ...] = ()  # those that failed
+    models: tuple[str, ...] = ()  # that those cases asked for
 
 
 @dataclass(frozen=True)
@@ -46,6 +62,7 @@ class RunPlan:
     baseline: Baseline | None = None
     baseline_fault: str = ""  # why a file that exists can't be read
     base: BaseRef | None = None
+    base_fault: str = ""  # why the base that this run must be held to can't be read
     accept: str = ""  # the reason given with --evalgate-accept
     hunt: bool = False  # a flake hunt
     fresh: bool = False  # the cache and the history are neither read nor written
@@ -54,13 +71,14 @@ class RunPlan:
     estimated_tokens: int | None = None
     shard: tuple[int, int] | None = None  # which share, of how many
     commit: str | None = None
-    state: str | None = None  # a hash of the git tree and the target; None if a tracked file is modified
+    state: str | None = None  # a hash of the tracked files and the target; None outside git
     target: str = ""
     target_is_overridden: bool = False  # on the command line
-    earlier: tuple[str, ...] = ()  # the failed verdicts that this state got before
+    earlier: tuple[EarlierFailure, ...] = ()  # of this state
     command: str = "pytest"  # how to reach this project, for advice on what to run next
     folder: str = ""  # the project's root, from the top of the repository
     notes: tuple[str, ...] = ()
+    has_format_1_rules: bool = False  # stored evidence that was sampled for the limits of format 1
 
     @cached_property
     def mode(self) -> Mode:
@@ -89,7 +107,9 @@ class RunPlan:
         unchanged = {}
         for name, case in self.cases.items():
             entry = self.baseline.cases.get(name)
-            if entry and entry.digest == case.digest and entry.quarantine == case.quarantine:
+            if entry is None or entry.digest != case.digest:
+                continue
+            if entry.quarantine == case.quarantine and entry.marked_critical == case.marked_critical:
                 unchanged[name] = entry
         return unchanged
 
@@ -97,10 +117,32 @@ class RunPlan:
         """Whether one failed attempt of this case fails the run."""
         return self.cases[name].critical or not self.mode.uses_baseline
 
-    def first_round(self, name: str) -> int:
-        """How many attempts the case gets whatever happens."""
-        if self.hunt or self.cases[name].critical:
-            return self.repeat
+    @cached_property
+    def baseline_samples(self) -> int:
+        """A gate run samples to match the baseline, even if `samples` has been raised since."""
+        return (self.baseline or self).policy.samples
+
+    @cached_property
+    def fixed_rounds(self) -> int:
+        """Shards can't see each other's scores, so on a noisy suite they take their rounds whatever happens."""
+        is_sharded = self.mode.judges_commit and not self.mode.samples_further
+        if is_sharded and self.baseline and self.baseline.has_flaky_cases and not self.has_format_1_rules:
+            return most_rounds(self.baseline_samples)
+        return 1
+
+    def per_round(self, name: str) -> int:
         if self.mode.judges_commit and name in self.recorded:
             return self.recorded[name].per_round
         return 1
+
+    def first_attempts(self, name: str) -> int:
+        """How many attempts the case gets whatever happens."""
+        if self.hunt or self.cases[name].critical:
+            return self.repeat
+        return self.fixed_rounds * self.per_round(name)
+
+    def samples_taken(self, name: str) -> int:
+        """The attempts after which an update decides whether to take more. 0 where no such choice is made."""
+        if self.mode.writes_baseline and not self.cases[name].critical and not self.has_format_1_rules:
+            return self.policy.samples
+        return 0

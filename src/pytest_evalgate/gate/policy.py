@@ -2,6 +2,12 @@
 
 from dataclasses import dataclass, field
 from fractions import Fraction
+from math import ceil
+
+DEFAULT_OVERALL_DROP = 1  # points
+DEFAULT_CATEGORY_DROP = 10
+DEFAULT_SAMPLES = 5
+GATE_ROUNDS = 8  # at the default `samples`
 
 
 def exact(points: float) -> Fraction:
@@ -19,24 +25,47 @@ class CategoryLimits:
 
 @dataclass(frozen=True)
 class Policy:
-    """The settings that take a stated reason to loosen."""
+    """The settings that take a stated reason to loosen. A limit is None unless the user wrote it."""
 
     critical: tuple[str, ...]
     repeat: int
-    max_overall_drop: float
-    max_category_drop: float
+    max_overall_drop: float | None = None
+    max_category_drop: float | None = None
     category: dict[str, CategoryLimits] = field(default_factory=dict)
+    samples: int = DEFAULT_SAMPLES
 
-    def max_drop(self, category: str, cases: int) -> Fraction:
-        """The points that a category of this many cases may lose."""
-        written = self.category.get(category, CategoryLimits()).max_drop
+    def limits_of(self, category: str) -> CategoryLimits:
+        return self.category.get(category, CategoryLimits())
+
+    def written_limit(self, category: str | None) -> Fraction | None:
+        """The points that a category, or the whole suite, may lose."""
+        if category is None:
+            written = self.max_overall_drop
+        elif self.limits_of(category).max_drop is None:
+            written = self.max_category_drop
+        else:
+            written = self.limits_of(category).max_drop
+        return None if written is None else exact(written)
+
+    def limit(self, category: str | None, cases: int, noise: Fraction = Fraction(0)) -> Fraction:
+        """A written limit is exact. A default one widens to the noise."""
+        written = self.written_limit(category)
         if written is not None:
-            return exact(written)
-        if self.max_category_drop == 0:
-            return Fraction(0)
-        one_case = Fraction(100, cases)
-        return max(exact(self.max_category_drop), one_case)
+            return written
+        return max(default_limit(category, cases), noise)
 
-    def min_score(self, category: str) -> Fraction:
-        written = self.category.get(category, CategoryLimits()).min_score
-        return exact(written or 0)
+    def min_score(self, category: str | None) -> Fraction:
+        if category is None:
+            return Fraction(0)
+        return exact(self.limits_of(category).min_score or 0)
+
+
+def default_limit(category: str | None, cases: int) -> Fraction:
+    if category is None:
+        return Fraction(DEFAULT_OVERALL_DROP)
+    one_case = Fraction(100, cases)
+    return max(Fraction(DEFAULT_CATEGORY_DROP), one_case)
+
+
+def most_rounds(samples: int) -> int:
+    return ceil(GATE_ROUNDS * samples / DEFAULT_SAMPLES)

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from math import sqrt
-from typing import NamedTuple
 
-from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, PassCount, mean_score
 from pytest_evalgate.gate.evidence import Evidence, Tally
-from pytest_evalgate.gate.policy import exact
+from pytest_evalgate.gate.noise import CaseMove, Movement, baseline_noise, movement, shuffle_noise
+from pytest_evalgate.gate.pass_rate import PassCount, mean_score
+from pytest_evalgate.gate.plan import RunPlan
 
 Z_95 = 1.96  # standard errors on each side of a 95% interval
+# Stopping to block needs the wider gap, since a wrong block is remembered for the commit.
+CLEAR_PASS = 2.75
+CLEAR_CHANGE = 3.5
 
 
 @dataclass(frozen=True)
@@ -23,33 +26,45 @@ class GroupScore:
     score: Fraction | None  # of the attempts that passed or failed
     best_case: Fraction  # with errors and missing attempts scored as passes, so that they never break a limit
     baseline: Fraction | None
-    max_drop: Fraction
+    drop: Fraction  # from the baseline to the best case, on the cases that the baseline has
+    limit: Fraction  # on the drop
+    is_widened_by_the_run: bool  # the limit is, as cases outside this category moved both ways
     min_score: Fraction
     standard_error: float  # of the drop
+    is_fully_sampled: bool  # so the limit alone decides
 
     @property
     def label(self) -> str:
         return self.category or "overall"
 
     @property
-    def headroom(self) -> Fraction:
-        """How far the best case is above the nearer limit. Negative if that limit is broken."""
-        lowest_allowed = max(self.min_score, (self.baseline or 0) - self.max_drop)
-        return self.best_case - lowest_allowed
-
-    @property
     def margin(self) -> float:
         """Half the width of the drop's 95% interval."""
         return Z_95 * self.standard_error
 
+    @property
+    def is_past_a_limit(self) -> bool:
+        return self.drop > self.limit or self.best_case < self.min_score
 
-class _CaseScore(NamedTuple):
-    """One case's part in a group's score."""
+    @property
+    def is_proven_broken(self) -> bool:
+        no_change_is_ruled_out = self.drop > CLEAR_CHANGE * self.standard_error
+        return self.is_past_a_limit and (self.is_fully_sampled or no_change_is_ruled_out)
 
-    measured: PassCount | None
-    best_case: PassCount
-    baseline: PassCount | None
-    variance: float
+    @property
+    def is_proven_fine(self) -> bool:
+        if self.is_past_a_limit:
+            return False
+        if self.is_fully_sampled or self.drop <= 0:
+            return True
+        allowed = self.limit
+        if self.min_score and self.baseline is not None:
+            allowed = min(allowed, self.baseline - self.min_score)
+        return self.drop + CLEAR_PASS * self.standard_error < 2 * allowed
+
+    @property
+    def is_clearly_better(self) -> bool:
+        return -self.drop > self.limit and -self.drop > CLEAR_CHANGE * self.standard_error
 
 
 def group_scores(evidence: Evidence) -> list[GroupScore]:
@@ -58,75 +73,106 @@ def group_scores(evidence: Evidence) -> list[GroupScore]:
     names = list(plan.selected)
     if plan.mode.is_share:  # the other shards' cases count as missing
         names = list(plan.cases)
-    noisy = _is_noisy(evidence)
-    scores = {name: _case_score(evidence, name, noisy) for name in names}
-
     by_category = defaultdict(list)
     for name in names:
         by_category[plan.cases[name].category].append(name)
     categories = sorted(by_category, key=lambda category: (category not in plan.policy.critical, category))
 
-    groups = [_group_score(None, names, scores, max_drop=exact(plan.policy.max_overall_drop), min_score=Fraction(0))]
-    for category in categories:
-        members = by_category[category]
-        max_drop = plan.policy.max_drop(category, len(members))
-        groups.append(_group_score(category, members, scores, max_drop, plan.policy.min_score(category)))
-    return groups
+    scorer = _Scorer(evidence, names)
+    return [scorer.score(None, names), *(scorer.score(category, by_category[category]) for category in categories)]
 
 
-def _is_noisy(evidence: Evidence) -> bool:
-    plan = evidence.plan
-    if plan.baseline and plan.baseline.has_flaky_cases:
-        return True
-    return any(tally.is_flaky and not plan.cases[name].critical for name, tally in evidence.tallies.items())
+class _Scorer:
+    """Counts each case once, for the suite and for its category."""
+
+    def __init__(self, evidence: Evidence, names: Sequence[str]) -> None:
+        self._evidence = evidence
+        self._plan = evidence.plan
+        self._measured: dict[str, PassCount] = {}
+        self._best_case: dict[str, PassCount] = {}
+        self._moves: dict[str, CaseMove] = {}
+        for name in names:
+            self._count(name)
+        self._suite = self._movement(names)
+
+    def _count(self, name: str) -> None:
+        plan = self._plan
+        tally = self._evidence.tallies.get(name) or Tally()
+        samples = plan.samples_taken(name)
+        if tally.passes or tally.failures:
+            self._measured[name] = (tally.passes, tally.passes + tally.failures, samples)
+        due = max(tally.attempts, plan.first_attempts(name))
+        self._best_case[name] = (due - tally.failures, due, samples)
+        recorded = plan.recorded.get(name)
+        if recorded:
+            critical = plan.cases[name].critical
+            self._moves[name] = CaseMove(recorded.pass_count, self._best_case[name], critical, plan.per_round(name))
+
+    def _movement(self, names: Sequence[str]) -> Movement:
+        return movement((self._moves[name] for name in names if name in self._moves), self._plan.baseline_samples)
+
+    def score(self, category: str | None, names: Sequence[str]) -> GroupScore:
+        moved = self._movement(names) if category else self._suite
+        measured = [self._measured[name] for name in names if name in self._measured]
+        baseline = None
+        standard_error = _standard_error_alone(measured)
+        if names and moved.cases == len(names):
+            baseline = mean_score(self._moves[name].before for name in names)
+        if moved.cases:
+            standard_error = float(moved.in_points(moved.standard_error))
+
+        own_limit, limit = self._limits(category, len(names), moved)
+        return GroupScore(
+            category,
+            names,
+            score=mean_score(measured) if measured else None,
+            best_case=mean_score(self._best_case[name] for name in names) if names else Fraction(100),
+            baseline=baseline,
+            drop=moved.in_points(moved.drop),
+            limit=limit,
+            is_widened_by_the_run=limit > own_limit,
+            min_score=self._plan.policy.min_score(category),
+            standard_error=standard_error,
+            is_fully_sampled=self._is_fully_sampled(names),
+        )
+
+    def _limits(self, category: str | None, cases: int, moved: Movement) -> tuple[Fraction, Fraction]:
+        """The limit that follows from the policy and the baseline, and the one that applies to this run."""
+        plan = self._plan
+        if plan.has_format_1_rules:
+            limit = _limit_in_format_1(plan, category, cases)
+            return limit, limit
+        noise = Fraction(0)
+        if moved.cases:
+            noise = baseline_noise(moved, is_category=category is not None)
+        own_limit = plan.policy.limit(category, cases, noise)
+        if category:
+            has_gaps = plan.mode.is_share or self._evidence.has_gaps
+            noise = max(noise, shuffle_noise(moved, self._suite, has_gaps))
+        return own_limit, plan.policy.limit(category, cases, noise)
+
+    def _is_fully_sampled(self, names: Sequence[str]) -> bool:
+        evidence = self._evidence
+        plan = self._plan
+        if plan.has_format_1_rules:
+            was_steady = plan.baseline is not None and not plan.baseline.has_flaky_cases
+            return was_steady or not (evidence.has_gaps or evidence.failed_critical_cases)
+        if not plan.mode.samples_further:
+            return True
+        return all(evidence.tallies[name].attempts >= evidence.most_attempts(name) for name in names)
 
 
-def _case_score(evidence: Evidence, name: str, noisy: bool) -> _CaseScore:
-    plan = evidence.plan
-    tally = evidence.tallies.get(name) or Tally()
-    recorded = plan.recorded.get(name)
-    due = max(tally.attempts, plan.first_round(name))
-
-    measured = None
-    variance = 0.0
-    if tally.passes or tally.failures:
-        measured = (tally.passes, tally.passes + tally.failures)
-        if noisy and not plan.cases[name].critical:
-            variance = _variance(measured, recorded)
-    baseline = recorded.pass_count if recorded else None
-    return _CaseScore(measured, (due - tally.failures, due), baseline, variance)
+def _limit_in_format_1(plan: RunPlan, category: str | None, cases: int) -> Fraction:
+    """Stored evidence keeps its verdict: no limit widened then, and `max_category_drop` allowed one case."""
+    limit = plan.policy.limit(category, cases)
+    if category is None or limit == 0 or plan.policy.limits_of(category).max_drop is not None:
+        return limit
+    return max(limit, Fraction(100, cases))
 
 
-def _group_score(
-    category: str | None, names: list[str], scores: dict[str, _CaseScore], max_drop: Fraction, min_score: Fraction
-) -> GroupScore:
-    if not names:
-        return GroupScore(category, names, None, Fraction(100), None, max_drop, min_score, standard_error=0.0)
-    cases = [scores[name] for name in names]
-    measured = [case.measured for case in cases if case.measured]
-    recorded = [case.baseline for case in cases if case.baseline]
-    return GroupScore(
-        category,
-        names,
-        score=mean_score(measured) if measured else None,
-        best_case=mean_score(case.best_case for case in cases),
-        baseline=mean_score(recorded) if len(recorded) == len(cases) else None,
-        max_drop=max_drop,
-        min_score=min_score,
-        standard_error=100 * sqrt(sum(case.variance for case in cases)) / len(cases),
-    )
-
-
-def smallest_standard_error(baseline: Baseline) -> float:
-    """The standard error of the overall drop that is left once a gate run has taken every round."""
-    variance = sum(_variance(case.pass_count, case) for case in baseline.cases.values())
-    return 100 * sqrt(variance) / len(baseline.cases)
-
-
-def _variance(measured: PassCount, recorded: CaseBaseline | None) -> float:
-    """The variance of one case's drop, if its pass rate were the same on both sides."""
-    passes, attempts = measured
-    if recorded is None:
-        return passes * (attempts - passes) / attempts**3
-    rate = (passes + recorded.passes) / (attempts + recorded.attempts)
-    return rate * (1 - rate) * (1 / attempts + 1 / recorded.attempts)
+def _standard_error_alone(measured: Sequence[PassCount]) -> float:
+    """Of a score with no baseline to compare it with."""
+    if not measured:
+        return 0.0
+    variance = sum(passes * (attempts - passes) / attempts**3 for passes, attempts, _ in measured)
+    return 100 * sqrt(variance) / len(measured)

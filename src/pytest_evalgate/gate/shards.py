@@ -59,14 +59,14 @@ def _why_unusable(evidence: Evidence, merge_plan: RunPlan) -> str | None:
 
 
 def _what_shards_share(plan: RunPlan) -> dict[str, object]:
-    has_modified_files = plan.state is None
     critical_cases = {name for name, case in plan.cases.items() if case.critical}
     return {
-        "commit": (plan.commit, has_modified_files),
+        "commit": plan.commit,
         "suite": (suite_hash(plan.cases), critical_cases),
         "baseline": plan.baseline,
         "policy": (plan.policy, plan.repeat),
         "target": plan.target,
+        "version of the tracked files": plan.state,
     }
 
 

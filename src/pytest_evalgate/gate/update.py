@@ -6,15 +6,24 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_evalgate.gate.attempt import Attempt, Call, model_calls, total_tokens
-from pytest_evalgate.gate.baseline import Acceptance, Baseline, CaseBaseline, ModelUse
-from pytest_evalgate.gate.changes import Change, baseline_changes, case_changes, new_crashes
+from pytest_evalgate.gate.baseline import FLAKY_PER_ROUND, Acceptance, Baseline, CaseBaseline, ModelUse
+from pytest_evalgate.gate.changes import (
+    Change,
+    baseline_changes,
+    case_changes,
+    new_crashes,
+    policy_changes,
+    score_changes,
+)
 from pytest_evalgate.gate.evidence import Evidence
-from pytest_evalgate.gate.plan import CaseInfo
+from pytest_evalgate.gate.plan import CaseInfo, RunPlan
 from pytest_evalgate.gate.policy import Policy
-from pytest_evalgate.gate.sampling import attempts_per_round, has_both_outcomes
+from pytest_evalgate.gate.ratchet import has_fallen, may_replace
 from pytest_evalgate.gate.tokens import Billing, mean_tokens
+from pytest_evalgate.gate.waivers import CACHE_CLEARED, unexcused_since_base, waived_text
+from pytest_evalgate.wording import unique
 
-CACHE_CLEARED = "stored replies"  # how the baseline file lists it among the things that a reason waived
+STALE_TOKENS = 0.1  # the share by which the tokens may differ from those on record
 
 
 class Update(NamedTuple):
@@ -22,11 +31,14 @@ class Update(NamedTuple):
 
     baseline: Baseline | None  # None leaves the old one as it is
     changes: list[Change]
+    kept_pass_rates: bool = False  # the old ones, although it measured new ones
 
 
-def cases_to_measure(old: Baseline | None, cases: Mapping[str, CaseInfo], policy: Policy) -> tuple[str, ...]:
+def cases_to_measure(
+    old: Baseline | None, cases: Mapping[str, CaseInfo], policy: Policy, reason: str = ""
+) -> tuple[str, ...]:
     """After an edit, only new and edited cases: measuring the others again could record a regression unnoticed."""
-    if old is None or not _suite_or_policy_changed(old, cases, policy):
+    if old is None or policy.samples > old.policy.samples or not _is_for_an_edit(old, cases, policy, reason):
         return tuple(cases)
     touched: set[str] = set()
     for change in case_changes(old.cases, cases):
@@ -34,8 +46,23 @@ def cases_to_measure(old: Baseline | None, cases: Mapping[str, CaseInfo], policy
     return tuple(name for name in cases if name in touched)
 
 
-def _suite_or_policy_changed(old: Baseline, cases: Mapping[str, CaseInfo], policy: Policy) -> bool:
-    return old.policy != policy or bool(case_changes(old.cases, cases))
+def _is_for_an_edit(old: Baseline, cases: Mapping[str, CaseInfo], policy: Policy, reason: str) -> bool:
+    if case_changes(old.cases, cases):
+        return True
+    if reason:  # a tighter policy needs none, so the reason is about the app
+        return any(change.lowers_bar for change in policy_changes(old.policy, policy, cases))
+    return old.policy != policy
+
+
+def clears_cache(plan: RunPlan) -> bool:
+    """A reason that is not for an edit is about the app's answers, so those are asked for again."""
+    if not plan.accept:
+        return False
+    if plan.baseline is None:
+        return True
+    if plan.policy.samples > plan.baseline.policy.samples:
+        return False
+    return not _is_for_an_edit(plan.baseline, plan.cases, plan.policy, plan.accept)
 
 
 def plan_update(evidence: Evidence) -> Update:
@@ -43,28 +70,61 @@ def plan_update(evidence: Evidence) -> Update:
     old = plan.baseline
     new = Baseline(
         policy=plan.policy,
-        cases=plan.recorded | _measured_cases(evidence),
+        cases=plan.recorded | measured_cases(evidence),
         commit=plan.commit,
         models=_model_use(evidence),
+        accepted=old.accepted if old else (),
         requested_models=tuple(sorted({call.asked_for for call in model_calls(evidence.app_calls)})),
     )
 
     if old is None:
         changes = [Change("added", lowers_bar=False, cases=plan.selected), *new_crashes({}, new.cases)]
-    else:
-        new = replace(new, accepted=old.accepted)
-        after_an_edit = _suite_or_policy_changed(old, plan.cases, plan.policy)
-        if after_an_edit and not plan.is_whole_suite:
-            new = _with_figures_kept_from(old, new)
+    elif not plan.is_whole_suite:
+        new = _with_figures_kept_from(old, new)
         changes = baseline_changes(old, new)
-        if new.score < old.score and not after_an_edit and not plan.accept:
-            return Update(None, changes)  # or small drops would pile up
+    elif plan.accept or not plan.recorded or may_replace(old, new):
+        changes = baseline_changes(old, new)
+    else:
+        return _keep_pass_rates(plan, old, new)
 
     if plan.accept:
-        waived = [change.describe(limit=1000) for change in changes if change.lowers_bar]
-        acceptance = Acceptance(plan.accept, plan.date, (*waived, CACHE_CLEARED))
-        new = replace(new, accepted=(*new.accepted, acceptance))
+        new = _with_reason(plan, new, changes)
     return Update(new, changes)
+
+
+def _with_reason(plan: RunPlan, new: Baseline, changes: Sequence[Change]) -> Baseline:
+    waived = waived_text([*changes, *unexcused_since_base(plan, new)])
+    if clears_cache(plan):
+        waived.append(CACHE_CLEARED)
+    acceptance = Acceptance(plan.accept, plan.date, tuple(unique(waived)))
+    return replace(new, accepted=(*new.accepted, acceptance))
+
+
+def _keep_pass_rates(plan: RunPlan, old: Baseline, measured: Baseline) -> Update:
+    """The old pass rates stay. Edits are still recorded, and so are calls that are no longer as on record."""
+    policy = replace(plan.policy, samples=old.policy.samples)
+    if _calls_are_stale(old, measured) and not has_fallen(old, measured):
+        cases = dict(measured.cases)
+        for name, recorded in plan.recorded.items():
+            cases[name] = _with_pass_rate_of(recorded, cases[name])
+        new = replace(measured, policy=policy, cases=cases, commit=old.commit)
+    else:
+        new = replace(old, policy=policy, cases=measured.cases | plan.recorded)
+
+    if new == old:
+        return Update(None, list(score_changes(old, measured)), kept_pass_rates=True)
+    return Update(new, baseline_changes(old, new), kept_pass_rates=True)
+
+
+def _calls_are_stale(old: Baseline, new: Baseline) -> bool:
+    tokens_before = sum(case.tokens + case.judge_tokens for case in old.cases.values())
+    tokens_now = sum(case.tokens + case.judge_tokens for case in new.cases.values())
+    has_other_cost = abs(tokens_now - tokens_before) > STALE_TOKENS * tokens_before
+    return has_other_cost or old.has_format_1_scores or old.models.keys() != new.models.keys()
+
+
+def _with_pass_rate_of(old: CaseBaseline, new: CaseBaseline) -> CaseBaseline:
+    return replace(new, attempts=old.attempts, passes=old.passes, per_round=old.per_round, samples=old.samples)
 
 
 def _with_figures_kept_from(old: Baseline, new: Baseline) -> Baseline:
@@ -78,9 +138,8 @@ def _with_figures_kept_from(old: Baseline, new: Baseline) -> Baseline:
     )
 
 
-def _measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
+def measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
     summary = evidence.summary_so_far
-    planned_per_round = attempts_per_round(evidence)
     # Calls from the app's own threads belong to no attempt, but the next estimate must cover them.
     shared_tokens = total_tokens(summary.other_calls) / max(len(evidence.attempts), 1)
 
@@ -89,9 +148,6 @@ def _measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
         case = evidence.plan.cases[name]
         attempts = evidence.by_case[name]
         own_tokens = sum(attempt.tokens for attempt in attempts) / len(attempts)
-        per_round = 1
-        if has_both_outcomes(attempts):
-            per_round = planned_per_round.get(name, 1)
         measured[name] = CaseBaseline(
             category=case.category,
             digest=case.digest,
@@ -99,11 +155,13 @@ def _measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
             passes=tally.passes,
             tokens=round(own_tokens + shared_tokens),
             judge_tokens=total_tokens(summary.judge_calls.get(name, ())),
-            per_round=per_round,
+            per_round=FLAKY_PER_ROUND if tally.is_flaky else 1,
             quarantine=case.quarantine,
             answers=_fewest_answers(attempts, has_unowned_calls=bool(model_calls(summary.other_calls))),
             always_asked=tuple(sorted(set.intersection(*(attempt.models_needed for attempt in attempts)))),
             crashes=all(attempt.crashed for attempt in attempts),
+            samples=evidence.plan.samples_taken(name) if tally.is_flaky else 0,
+            marked_critical=case.marked_critical,
         )
     return measured
 

@@ -1,7 +1,7 @@
 """The verdict: one pure function of the evidence, which carries its own baseline and policy."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from pytest_evalgate.gate.baseline import Baseline
@@ -11,16 +11,15 @@ from pytest_evalgate.gate.rules.gaps import TESTS_RULE, gap_reasons
 from pytest_evalgate.gate.rules.preflight import preflight_reasons
 from pytest_evalgate.gate.rules.reason import BlockingVerdict, Reason
 from pytest_evalgate.gate.rules.results import earlier_failure_reasons, result_reasons
-from pytest_evalgate.gate.sampling import is_too_close_to_call, next_batch
+from pytest_evalgate.gate.sampling import next_batch
 from pytest_evalgate.gate.scores import GroupScore, group_scores
 from pytest_evalgate.gate.status import CaseStatus, case_status, group_status
-from pytest_evalgate.gate.update import plan_update
+from pytest_evalgate.gate.update import Update, plan_update
 
 EXIT_OK = 0
 EXIT_FAILED = 1
 EXIT_TRY_AGAIN = 75  # EX_TEMPFAIL
 REMEMBERED_VERDICTS = ("regressed", "flaky")  # a re-run of the same commit can't undo these
-CLEARLY_BETTER = 1.5  # margins above the baseline
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,9 @@ class Verdict:
     case_statuses: Mapping[str, CaseStatus]
     changes: Sequence[Change]  # made by this update, or since the base ref
     new_baseline: Baseline | None  # for an update to write
+    kept_pass_rates: bool  # an update measured new ones, and left the old ones in place
     clearly_better: bool  # than the baseline
     sampling_cut_by_budget: bool
-    needed_more_rounds: bool  # a score is too close to call, and this kind of run takes only one
 
     @property
     def merge(self) -> bool:
@@ -53,13 +52,13 @@ def decide(evidence: Evidence) -> Verdict:
     reasons.sort(key=lambda reason: get_args(BlockingVerdict).index(reason.verdict))
     name = _name(evidence, reasons)
 
-    new_baseline = None
-    changes = changes_since_base(plan)
+    update = Update(baseline=None, changes=[])
     if plan.mode.writes_baseline and not reasons:
-        new_baseline, changes = plan_update(evidence)
+        update = plan_update(evidence)
+    changes = update.changes
+    if plan.base and (plan.mode.judges_commit or update.baseline):
+        changes = changes_since_base(plan, update.baseline or plan.baseline)
 
-    gain = overall.best_case - (overall.baseline or 0)
-    decided_on_one_round = plan.mode.can_allow_merge and not plan.mode.samples_further
     return Verdict(
         name=name,
         exit_status=_exit_status(evidence, name, reasons),
@@ -69,11 +68,23 @@ def decide(evidence: Evidence) -> Verdict:
         group_statuses={group.category: group_status(evidence, group, reasons) for group in groups},
         case_statuses={case: case_status(plan, case, tally) for case, tally in evidence.tallies.items()},
         changes=changes,
-        new_baseline=new_baseline,
-        clearly_better=name == "pass" and gain > CLEARLY_BETTER * overall.margin,
+        new_baseline=update.baseline,
+        kept_pass_rates=update.kept_pass_rates,
+        clearly_better=name == "pass" and overall.is_clearly_better,
         sampling_cut_by_budget=plan.budget is not None and next_batch(evidence).cut_by_budget,
-        needed_more_rounds=decided_on_one_round and any(map(is_too_close_to_call, groups)),
     )
+
+
+def as_proof_for(evidence: Evidence, commit: str | None) -> Evidence:
+    """The evidence, marked as incomplete unless it is from a whole gate run on this commit."""
+    plan = evidence.plan
+    if not plan.mode.can_allow_merge:
+        problem = f"the stored run ({plan.kind}) is no merge verdict, and in CI only a gate run's pass counts"
+    elif plan.commit != commit:
+        problem = f"the stored run is of commit {str(plan.commit)[:12]}, but {str(commit)[:12]} is checked out"
+    else:
+        return evidence
+    return replace(evidence, summary=replace(evidence.summary_so_far, stopped=(problem,)))
 
 
 def _reasons(evidence: Evidence, groups: Sequence[GroupScore]) -> list[Reason]:
@@ -83,8 +94,8 @@ def _reasons(evidence: Evidence, groups: Sequence[GroupScore]) -> list[Reason]:
         return refusals + [gap for gap in gaps if gap.rule == TESTS_RULE]
     if not evidence.plan.mode.uses_baseline:
         return gaps
-    sampled_in_full = not gaps and not evidence.failed_critical_cases
-    return [*result_reasons(evidence, groups, sampled_in_full), *earlier_failure_reasons(evidence.plan), *gaps]
+    ran_to_its_end = not gaps and not evidence.failed_critical_cases
+    return [*result_reasons(evidence, groups, ran_to_its_end), *earlier_failure_reasons(evidence), *gaps]
 
 
 def _name(evidence: Evidence, reasons: Sequence[Reason]) -> str:

@@ -38,8 +38,6 @@ class CapturedOutput(Listener):
 
     def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
         for attempt, output in results:
-            if attempt.is_pilot:
-                continue
             for stream, text in output.items():
                 self._sections[attempt.case].append((f"Captured {stream} attempt {attempt.number + 1}", text))
 

@@ -80,7 +80,7 @@ def _reason(text: str | None, is_update: bool) -> str:
         raise UsageError(
             '--evalgate-accept takes a reason and an update: --evalgate-update --evalgate-accept="REASON".'
         )
-    if text == "REASON":
+    if text.partition(";")[0] == "REASON":
         raise UsageError("--evalgate-accept: replace REASON with why the bar is to be lower. Reviewers will read it.")
     encodable = mask(text).encode(errors="replace").decode()
     return " ".join(encodable.split())

@@ -4,13 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from pytest_evalgate.gate.attempt import model_calls
-from pytest_evalgate.gate.baseline import Baseline, mean_score
 from pytest_evalgate.gate.estimate import estimate
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.gate.scores import Z_95, smallest_standard_error
 from pytest_evalgate.gate.verdict import Verdict
 from pytest_evalgate.llm.stop_reasons import is_abnormal
+from pytest_evalgate.report.limit_notes import limit_notes
 from pytest_evalgate.wording import count, first_few, unique
 
 STRICTER_GRADING = (
@@ -27,10 +26,7 @@ def run_notes(evidence: Evidence, verdict: Verdict) -> list[str]:
         notes += _about_sampling(plan, verdict)
     if verdict.new_baseline:
         notes += _excused_calls(evidence)
-        notes += _about_min_scores(verdict.new_baseline)
-        notes += _about_the_limit(verdict.new_baseline, plan.policy.max_overall_drop)
-    elif evidence.attempts and plan.mode.can_allow_merge and plan.baseline:
-        notes += _about_the_limit(plan.baseline, plan.policy.max_overall_drop)
+    notes += limit_notes(evidence, verdict)
     if is_blocked_against_format_1(plan, verdict):
         notes.append(STRICTER_GRADING)
     return unique(notes)
@@ -95,38 +91,14 @@ def _excused_calls(evidence: Evidence) -> Iterator[str]:
 def _about_sampling(plan: RunPlan, verdict: Verdict) -> Iterator[str]:
     if verdict.sampling_cut_by_budget:
         yield "The budget cut the sampling short, so the scores are less certain than they could be."
-    if verdict.needed_more_rounds:
-        yield "A score is too close to its limit to call, and shards take one round. A run without shards takes more."
+    if verdict.kept_pass_rates:
+        yield (
+            "The pass rates stay as they were. New ones replace them only if the score is clearly higher and no "
+            "category fell, or if you give a reason."
+        )
     if plan.hunt and verdict.exit_status == 0:
         undetected_rate = 1 - 0.05 ** (1 / plan.repeat)
         yield (
             f"No case was flaky in {count(plan.repeat, 'attempt')}. "
             f"That can't rule out a failure rate of up to {undetected_rate:.0%} (at 95% confidence)."
-        )
-
-
-def _about_min_scores(baseline: Baseline) -> Iterator[str]:
-    """An update after an edit leaves most cases as they were, so it can't tell whether a min_score holds today."""
-    for category in baseline.policy.category:
-        score = mean_score(case.pass_count for case in baseline.cases.values() if case.category == category)
-        minimum = baseline.policy.min_score(category)
-        if score < minimum:
-            yield f"{category} is recorded at {float(score):.1f}. The gate blocks until it reaches {float(minimum):g}."
-
-
-def _about_the_limit(baseline: Baseline, max_overall_drop: float) -> Iterator[str]:
-    """Whether the suite is large and steady enough for it."""
-    one_case = 100 / len(baseline.cases)
-    if 0 < max_overall_drop < one_case:
-        yield (
-            f"The suite is too small for max_overall_drop = {max_overall_drop:g}: one case is {one_case:.3g} points, "
-            "so any new failure blocks. Add cases, or raise the limit."
-        )
-    if not baseline.has_flaky_cases:
-        return
-    margin = Z_95 * smallest_standard_error(baseline)
-    if max_overall_drop < margin:
-        yield (
-            f"The suite is too noisy for max_overall_drop = {max_overall_drop:g}: chance alone moves it by up to "
-            f"{margin:.2f} points. Fix the flaky cases (`pytest-evalgate flakes`), add cases, or raise the limit."
         )

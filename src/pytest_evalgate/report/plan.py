@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from pytest_evalgate.gate.estimate import Estimate, estimate
 from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.policy import most_rounds
 from pytest_evalgate.gate.rules.preflight import preflight_reasons
-from pytest_evalgate.gate.sampling import MAX_ROUNDS, MAX_UPDATE_PASSES
 from pytest_evalgate.gate.tokens import Billing
 from pytest_evalgate.llm.prices import BilledCall, total_cost
 from pytest_evalgate.report.notes import budget_notes
@@ -19,7 +19,8 @@ def describe_plan(plan: RunPlan) -> Iterator[str]:
     yield f"cost:      {_cost(plan, expected)}"
     if plan.budget is not None:
         yield f"budget:    {plan.budget:,}"
-    yield f"This is the first round, with no call replayed. {_further_rounds(plan)}".strip()
+    rounds = "the first round" if plan.fixed_rounds == 1 else f"all {plan.fixed_rounds} rounds"
+    yield f"This is {rounds}, with no call replayed. {_further_rounds(plan)}".strip()
     yield from budget_notes(plan)
     for reason in preflight_reasons(plan):
         yield f"The run would stop as {reason.verdict}: {reason.message}."
@@ -48,7 +49,7 @@ def _cost(plan: RunPlan, expected: Estimate) -> str:
 
 def _further_rounds(plan: RunPlan) -> str:
     if plan.mode.writes_baseline:
-        return f"An update takes up to {MAX_UPDATE_PASSES} times as many for non-critical cases."
+        return f"An update tries each non-critical case {plan.policy.samples} times, and a flaky one twice as often."
     if plan.mode.samples_further:
-        return f"Near a limit, a suite with flaky cases takes up to {MAX_ROUNDS} rounds."
+        return f"Near a limit, a run takes up to {most_rounds(plan.baseline_samples)} rounds."
     return ""

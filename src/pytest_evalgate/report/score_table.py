@@ -42,7 +42,12 @@ def score_change(evidence: Evidence, verdict: Verdict) -> str:
     overall = verdict.overall
     if overall.score is None or overall.baseline is None or not evidence.scores_whole_suite:
         return ""
-    return f"Overall change: {float(overall.score - overall.baseline):+.2f} points (+/-{overall.margin:.2f} at 95%)."
+    text = f"Overall change: {float(overall.score - overall.baseline):+.2f} points (+/-{overall.margin:.2f} at 95%)."
+    base = evidence.plan.base
+    if base:
+        since = overall.score - base.baseline.score
+        text += f" Against {float(base.baseline.score):.2f} at {base.ref}: {float(since):+.2f}."
+    return text
 
 
 def _rule(plan: RunPlan, group: GroupScore) -> str:
@@ -52,7 +57,7 @@ def _rule(plan: RunPlan, group: GroupScore) -> str:
         if all(plan.must_pass(name) for name in group.cases):
             return "100%"
         return "100% but quarantine"
-    rule = f"drop <= {float(group.max_drop):.3g}"
+    rule = f"drop <= {float(group.limit):.3g}"
     if group.min_score:
         rule += f", min {float(group.min_score):g}"
     return rule

@@ -1,12 +1,13 @@
 """The titled lists that the terminal, the summary and the HTML report all show."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pytest_evalgate.gate.changes import reasons_since_base
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.ratchet import own_noise
 from pytest_evalgate.gate.verdict import Verdict
+from pytest_evalgate.gate.waivers import reasons_since_base
 from pytest_evalgate.opinion import Opinion
 from pytest_evalgate.report.notes import run_notes
 from pytest_evalgate.wording import count, unique
@@ -42,18 +43,31 @@ def build_sections(evidence: Evidence, verdict: Verdict, opinions: Sequence[Opin
 
 
 def _changes(plan: RunPlan, verdict: Verdict) -> Section:
-    if plan.base:
+    items = [change.describe() for change in verdict.changes]
+    if plan.base and (plan.mode.judges_commit or verdict.new_baseline):
         title = f"Changes to the baseline and limits since {plan.base.ref}"
+        reasons = [entry.reason for entry in reasons_since_base(plan, verdict.new_baseline or plan.baseline)]
     elif verdict.new_baseline:
         title = "Recorded"
+        reasons = [plan.accept] if plan.accept else []
     else:
-        title = "Not recorded, as the score is lower but within the limits"
-    reasons = reasons_since_base(plan)
-    if plan.accept and verdict.new_baseline:
-        reasons = [plan.accept]
-    items = [change.describe() for change in verdict.changes]
+        title = "Measured, but not recorded"
+        reasons = []
     items += [f"reason given: {reason}" for reason in reasons]
+    if verdict.changes and plan.mode.can_allow_merge:
+        items += _scores_at_the_base(plan, verdict)
     return Section(title, items)
+
+
+def _scores_at_the_base(plan: RunPlan, verdict: Verdict) -> Iterator[str]:
+    """Against a baseline that was recorded again, a lower score shows as no change."""
+    if plan.base is None:
+        return
+    at_the_base = {score.category: score.before for score in own_noise(plan.base.baseline)}
+    for group in (verdict.overall, *verdict.categories):
+        before = at_the_base.get(group.category)
+        if before is not None and group.score is not None and before != group.baseline:
+            yield f"{group.label} scored {float(before):.2f} at {plan.base.ref}, and {float(group.score):.2f} now"
 
 
 def _quarantine(plan: RunPlan) -> Section:

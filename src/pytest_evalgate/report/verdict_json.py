@@ -3,6 +3,7 @@
 from fractions import Fraction
 from typing import Any
 
+from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.reason import Reason
 from pytest_evalgate.gate.scores import GroupScore
 from pytest_evalgate.report.cases import CaseResult
@@ -24,8 +25,8 @@ def verdict_json(report: Report) -> dict[str, Any]:
         "commit": plan.commit,
         "target": plan.target,
         "reasons": [_reason(reason) for reason in verdict.reasons],
-        "overall": _scores(verdict.overall),
-        "categories": {group.category: _scores(group) for group in verdict.categories},
+        "overall": _scores(verdict.overall, plan),
+        "categories": {group.category: _scores(group, plan) for group in verdict.categories},
         "cases": {case.name: _case(case) for case in report.cases},
         "usage": _usage(report),
         "quarantine": list(report.sections.quarantine.items),
@@ -39,12 +40,13 @@ def _reason(reason: Reason) -> dict[str, Any]:
     return {"rule": reason.rule, "message": reason.message, "next": f"{reason.fix} {reason.command}".strip()}
 
 
-def _scores(group: GroupScore) -> dict[str, Any]:
+def _scores(group: GroupScore, plan: RunPlan) -> dict[str, Any]:
     return {
         "cases": len(group.cases),
         "score": _number(group.score),
         "baseline": _number(group.baseline),
         "margin": group.margin,
+        "limit": float(group.limit) if plan.mode.uses_baseline else None,
     }
 
 

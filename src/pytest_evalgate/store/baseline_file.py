@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from pytest_evalgate.errors import UsageError
-from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, suite_hash
-from pytest_evalgate.gate.sampling import MAX_PER_ROUND
+from pytest_evalgate.gate.baseline import MAX_PER_ROUND, Baseline, CaseBaseline, suite_hash
+from pytest_evalgate.gate.policy import DEFAULT_SAMPLES
 from pytest_evalgate.store.migrations import baseline_from_format_1
 
 FORMAT = 2
@@ -100,6 +100,8 @@ def _check_format(written: Any, file_name: str) -> None:
 
 
 def _adds_up(baseline: Baseline, written: dict[str, Any]) -> bool:
+    if baseline.policy.samples < DEFAULT_SAMPLES:
+        return False
     if not baseline.cases or not all(map(_is_possible, baseline.cases.values())):
         return False
     return all(written.get(key) == value for key, value in _totals(baseline).items())

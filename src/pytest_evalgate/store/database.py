@@ -26,6 +26,11 @@ UPGRADES = {
     2: [
         "ALTER TABLE replies ADD COLUMN status INTEGER NOT NULL DEFAULT 200",
         "ALTER TABLE replies ADD COLUMN headers TEXT NOT NULL DEFAULT '{}'",
+        "ALTER TABLE reds RENAME TO old_reds",
+        "CREATE TABLE reds (state TEXT, verdict TEXT, at REAL, cases TEXT, models TEXT, "
+        "PRIMARY KEY (state, cases, models))",
+        "INSERT INTO reds SELECT state, verdict, at, '[]', '[]' FROM old_reds",
+        "DROP TABLE old_reds",
     ],
 }
 

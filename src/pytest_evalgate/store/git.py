@@ -1,22 +1,30 @@
 """What git knows about the project. Outside a repository, or without git, it knows nothing."""
 
+import os
+import re
+import shutil
 import subprocess
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
+
+_MODIFIED_SUBMODULE = re.compile(rb"^[12] .. S.M", re.MULTILINE)  # in `git status --porcelain=v2`
 
 
 class Checkout(NamedTuple):
     """What is checked out."""
 
     commit: str | None = None
-    tree: str | None = None  # None if the commit isn't what runs: a tracked file is modified, or the project is new
+    tree: str | None = None  # git's hash of the tracked files as they are on disk; None if that isn't what runs
     folder: str = ""  # of the project, from the top of the repository
 
 
-def _git(root: Path, *arguments: str) -> bytes | None:
+def _git(root: Path, *arguments: str, environment: Mapping[str, str] | None = None) -> bytes | None:
     """The command's output, or None if it failed."""
+    command = ["git", "--no-optional-locks", *arguments]
     try:
-        return subprocess.check_output(["git", "--no-optional-locks", *arguments], cwd=root, stderr=subprocess.DEVNULL)
+        return subprocess.check_output(command, cwd=root, stderr=subprocess.DEVNULL, env=environment)
     except (OSError, subprocess.CalledProcessError):
         return None
 
@@ -26,10 +34,31 @@ def checkout(root: Path) -> Checkout:
     if output is None:
         return Checkout()
     folder, commit, tree = output.decode(errors="replace").splitlines()
-    is_modified = _git(root, "status", "--porcelain", "--untracked-files=no") != b""
-    if is_modified or not file_at(root, commit, "pyproject.toml"):
+    is_tracked = _git(root, "ls-files", "pyproject.toml")
+    status = _git(root, "status", "--porcelain=v2", "--untracked-files=no")
+    if not is_tracked or status is None or _MODIFIED_SUBMODULE.search(status):
         return Checkout(commit, None, folder)
+    if status:
+        return Checkout(commit, _tree_on_disk(root), folder)
     return Checkout(commit, tree, folder)
+
+
+def _tree_on_disk(root: Path) -> str | None:
+    """The tree that `git commit -a` would make. It is made in a scratch folder, so the repository doesn't change."""
+    paths = _git(root, "rev-parse", "--git-path", "index", "--git-path", "objects")
+    if paths is None:
+        return None
+    index, objects = (root / os.fsdecode(path) for path in paths.splitlines())
+    with tempfile.TemporaryDirectory() as scratch:
+        environment = os.environ | {
+            "GIT_INDEX_FILE": str(shutil.copy2(index, Path(scratch, "index"))),
+            "GIT_OBJECT_DIRECTORY": scratch,
+            "GIT_ALTERNATE_OBJECT_DIRECTORIES": str(objects),
+        }
+        if _git(root, "-c", "core.splitIndex=false", "add", "--update", environment=environment) is None:
+            return None
+        tree = _git(root, "write-tree", "--missing-ok", environment=environment)
+    return tree.decode().strip() if tree else None
 
 
 def folder_in_repository(root: Path) -> str:
@@ -47,3 +76,14 @@ def resolve_commit(root: Path, ref: str) -> str | None:
 
 def file_at(root: Path, commit: str, relative_path: str) -> bytes | None:
     return _git(root, "cat-file", "blob", f"{commit}:./{relative_path}")
+
+
+def parents_of_head(root: Path) -> list[str]:
+    """As the commit names them, even those that a shallow clone lacks."""
+    headers, _, _ = (_git(root, "cat-file", "commit", "HEAD") or b"").partition(b"\n\n")
+    return [parent.decode() for parent in re.findall(rb"^parent (\w+)$", headers, re.MULTILINE)]
+
+
+def merge_base(root: Path, commit: str) -> str | None:
+    output = _git(root, "merge-base", "HEAD", commit)
+    return output.decode().strip() if output else None

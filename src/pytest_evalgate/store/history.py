@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from pytest_evalgate.gate.attempt import Attempt, Outcome
+from pytest_evalgate.gate.attempt import Attempt, Outcome, models_asked
+from pytest_evalgate.gate.earlier_failures import failure_of
 from pytest_evalgate.gate.evidence import Evidence
-from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.plan import EarlierFailure, RunPlan
+from pytest_evalgate.gate.rules.results import EARLIER_FAILURE_RULE
 from pytest_evalgate.gate.verdict import REMEMBERED_VERDICTS, Verdict
 from pytest_evalgate.store.database import SECONDS_A_DAY, Database
 
@@ -34,6 +36,7 @@ class FlakyCase(NamedTuple):
     attempts: int
     runs: int
     where: str  # how close together the two outcomes were
+    models: tuple[str, ...]  # that it asked for in those runs
 
 
 class _CaseInRun(NamedTuple):
@@ -42,6 +45,7 @@ class _CaseInRun(NamedTuple):
     state: str | None
     passes: int
     failures: int
+    models: frozenset[str]
 
 
 class History:
@@ -55,8 +59,11 @@ class History:
         self._database.write_many("INSERT OR REPLACE INTO last_passes VALUES (?, ?, ?)", _passing_replies(evidence))
         self._database.write("DELETE FROM runs WHERE id <= (SELECT max(id) FROM runs) - ?", MAX_RUNS)
         self._database.write("DELETE FROM reds WHERE at < ?", time.time() - FAILURE_MEMORY_DAYS * SECONDS_A_DAY)
-        if verdict.name in REMEMBERED_VERDICTS:
-            self.remember_failure(evidence.plan, verdict.name)
+        has_failed_anew = any(
+            reason.verdict in REMEMBERED_VERDICTS and reason.rule != EARLIER_FAILURE_RULE for reason in verdict.reasons
+        )
+        if verdict.name in REMEMBERED_VERDICTS and has_failed_anew:
+            self.remember_failure(evidence.plan, failure_of(verdict.name, _failing_attempts(evidence, verdict)))
 
     def _record_run(self, evidence: Evidence, verdict: Verdict) -> None:
         plan = evidence.plan
@@ -65,7 +72,8 @@ class History:
             # A replayed attempt is the same sample again.
             live = [attempt.outcome for attempt in attempts if not _is_replayed(attempt)]
             if live:
-                outcomes[name] = (plan.cases[name].digest, live.count(Outcome.PASS), live.count(Outcome.FAIL))
+                counts = (live.count(Outcome.PASS), live.count(Outcome.FAIL))
+                outcomes[name] = (plan.cases[name].digest, *counts, *sorted(models_asked(attempts)))
         packed = zlib.compress(json.dumps(outcomes).encode(), level=1)
         score = None
         if evidence.scores_whole_suite and verdict.overall.score is not None:
@@ -73,13 +81,18 @@ class History:
         statement = "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)"
         self._database.write(statement, time.time(), plan.kind, verdict.name, plan.state, score, packed)
 
-    def remember_failure(self, plan: RunPlan, verdict: str) -> None:
-        if plan.mode.judges_commit and plan.state and not plan.earlier:
-            self._database.write("INSERT OR REPLACE INTO reds VALUES (?, ?, ?)", plan.state, verdict, time.time())
+    def remember_failure(self, plan: RunPlan, failure: EarlierFailure) -> None:
+        if plan.mode.judges_commit and plan.state:
+            row = (plan.state, failure.verdict, time.time(), json.dumps(failure.cases), json.dumps(failure.models))
+            self._database.write("INSERT OR REPLACE INTO reds VALUES (?, ?, ?, ?, ?)", *row)
 
-    def failed_verdicts(self, state: str | None) -> tuple[str, ...]:
-        rows = self._database.read("SELECT verdict FROM reds WHERE state = ?", state)
-        return tuple(verdict for (verdict,) in rows)
+    def earlier_failures(self, state: str | None) -> tuple[EarlierFailure, ...]:
+        """The latest first."""
+        rows = self._database.read("SELECT verdict, cases, models FROM reds WHERE state = ? ORDER BY at DESC", state)
+        failures = []
+        for verdict, cases, models in rows:
+            failures.append(EarlierFailure(verdict, tuple(json.loads(cases)), tuple(json.loads(models))))
+        return tuple(failures)
 
     def past_runs(self, limit: int = 40) -> list[PastRun]:
         """The latest ones, oldest first."""
@@ -99,25 +112,47 @@ class History:
         return int(runs)
 
     def flaky_cases(self) -> Iterator[FlakyCase]:
-        for name, runs in self._runs_by_case().items():
-            where = _where_outcomes_differ(runs)
-            if where:
-                passes = sum(run.passes for run in runs)
-                failures = sum(run.failures for run in runs)
-                yield FlakyCase(name, passes, passes + failures, len(runs), where)
+        for name, all_runs in self._runs_by_case().items():
+            for models, runs in _apart_by_model(all_runs):
+                where = _where_outcomes_differ(runs)
+                if where:
+                    passes = sum(run.passes for run in runs)
+                    failures = sum(run.failures for run in runs)
+                    yield FlakyCase(name, passes, passes + failures, len(runs), where, tuple(sorted(models)))
 
     def _runs_by_case(self) -> dict[str, list[_CaseInRun]]:
         runs: dict[str, list[_CaseInRun]] = defaultdict(list)
         digests: dict[str, str] = {}
         for state, packed in self._database.read("SELECT state, outcomes FROM runs ORDER BY id"):
             outcomes = json.loads(zlib.decompress(packed))
-            for name, (digest, passes, failures) in outcomes.items():
+            for name, (digest, passes, failures, *models) in outcomes.items():
                 if digests.get(name) != digest:  # an edited case starts again
                     digests[name] = digest
                     runs[name].clear()
                 if passes or failures:
-                    runs[name].append(_CaseInRun(state, passes, failures))
+                    runs[name].append(_CaseInRun(state, passes, failures, frozenset(models)))
         return runs
+
+
+def _failing_attempts(evidence: Evidence, verdict: Verdict) -> Iterator[Attempt]:
+    """Those of the cases that the verdict is most likely about."""
+    for statuses in (("failed", "flaky"), ("newly failing",), ("tolerated",)):
+        names = [name for name, status in verdict.case_statuses.items() if status in statuses]
+        for name in names:
+            yield from evidence.by_case[name]
+        if names:
+            return
+
+
+def _apart_by_model(runs: list[_CaseInRun]) -> Iterator[tuple[frozenset[str], list[_CaseInRun]]]:
+    """Runs belong together if they share a model, or asked for none."""
+    groups: set[frozenset[str]] = set()
+    for models in {run.models for run in runs}:
+        overlapping = {group for group in groups if group & models}
+        groups -= overlapping
+        groups.add(models.union(*overlapping))
+    for group in sorted(groups, key=sorted):
+        yield group, [run for run in runs if run.models & group or run.models == group]
 
 
 def _is_replayed(attempt: Attempt) -> bool:

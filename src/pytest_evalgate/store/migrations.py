@@ -6,6 +6,7 @@ from typing import Any
 def baseline_from_format_1(baseline: dict[str, Any]) -> None:
     """Format 1 didn't count each case's model calls, and its scores come from less strict grading."""
     baseline["has_format_1_scores"] = True
+    _policy_from_format_1(baseline.get("policy"))
     cases = baseline.get("cases")
     if not isinstance(cases, dict):  # validation will say so
         return
@@ -14,9 +15,22 @@ def baseline_from_format_1(baseline: dict[str, Any]) -> None:
             case["answers"] = None
 
 
+def _policy_from_format_1(policy: Any) -> None:
+    """Format 1 didn't say whether a limit was written, so its default figures count as unwritten."""
+    if not isinstance(policy, dict):
+        return
+    for setting, default in (("max_overall_drop", 1), ("max_category_drop", 10)):
+        if policy.get(setting) == default:
+            policy[setting] = None
+
+
 def plan_from_format_1(plan: dict[str, Any]) -> None:
     """The rest of format 1's evidence only lacks fields that have defaults."""
+    plan["has_format_1_rules"] = True
+    plan["earlier"] = [{"verdict": verdict} for verdict in plan.get("earlier", [])]
+    _policy_from_format_1(plan["policy"])
     if plan.get("baseline"):
         baseline_from_format_1(plan["baseline"])
     if plan.get("base"):
         baseline_from_format_1(plan["base"]["baseline"])
+        _policy_from_format_1(plan["base"]["policy"])

@@ -136,6 +136,7 @@ class Case(StrictModel):
     must_not_call: Tools = Field(default=(), description="Tools that must not be called.")
     checks: dict[str, Any] | None = Field(default=None, description="Custom checks, with their arguments.")
     rubric: str | None = Field(default=None, min_length=1, description="A question for the judge. Advice only.")
+    critical: bool = Field(default=False, description="This case must pass every attempt, whatever its category.")
     quarantine: Quarantine | None = Field(default=None, description="Score a critical case as non-critical.")
     tags: Names = Field(default=(), description="More pytest markers.")
     note: str = Field(default="", description="Free text.")

@@ -8,25 +8,41 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
-from types import CodeType, FunctionType, MethodType
-from typing import Any
+from datetime import timedelta
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from pytest_evalgate.suite.check_values import attributes_in, is_from_a_library, unshown_values, with_definitions
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_PLAIN_VALUES = (str, int, float, bytes, Decimal, Fraction, timedelta, range)
+
+
+class _Within(NamedTuple):
+    """Where a value was found."""
+
+    parents: frozenset[int] = frozenset()  # the ids of the values around it
+    attributes: frozenset[str] = frozenset()  # those that the code around it reads
 
 
 def check_source(check: Callable[..., Any]) -> str:
-    """The check's code, with the functions and constants of its own module that it names, and what it closes over."""
-    return _describe(check, parents=frozenset(), is_the_check=True)
+    """The check's code, the functions of its own module that it names, and the values that it reads."""
+    return _describe(check, _Within(), is_the_check=True)
 
 
-def _describe(value: Any, parents: frozenset[int], is_the_check: bool = False) -> str:
+def _describe(value: Any, within: _Within, is_the_check: bool = False) -> str:
     """Never the repr of just anything, which may hold an address or a path."""
-    if id(value) in parents:  # it contains itself
+    if id(value) in within.parents:  # it contains itself
         return ""
-    inner = parents | {id(value)}
+    inner = within._replace(parents=within.parents | {id(value)})
 
-    if isinstance(value, str | int | float):
+    if isinstance(value, _PLAIN_VALUES):
         return repr(value)
+    if isinstance(value, Enum):
+        return value.name + _describe(value.value, inner)
     if isinstance(value, re.Pattern):
         return repr((value.pattern, value.flags))
     if isinstance(value, list | tuple):
@@ -37,45 +53,86 @@ def _describe(value: Any, parents: frozenset[int], is_the_check: bool = False) -
         return "{" + ",".join(sorted(_describe_each(value, inner))) + "}"
     if isinstance(value, functools.partial):
         function = _describe(value.func, inner, is_the_check)
-        return function + "".join(_describe_each([value.args, value.keywords], inner))
+        return function + "".join(_describe_each([value.args, value.keywords], _reading(value.func, inner)))
     if isinstance(value, MethodType):
         attributes = getattr(value.__self__, "__dict__", {})
-        return "".join(_describe_each([value.__func__, attributes], inner))
+        return _describe(value.__func__, inner) + _describe(attributes, _reading(value.__func__, inner))
     if callable(value) and inspect.unwrap(value) is not value:  # the decorator is named in the function's source
-        return _describe(inspect.unwrap(value), parents)
+        return _describe(inspect.unwrap(value), within)
     if isinstance(value, FunctionType):
-        closed_over = [cell.cell_contents for cell in value.__closure__ or ()]
-        return _function_source(value) + "".join(_describe_each([*closed_over, value.__defaults__], inner))
+        return _describe_function(value, inner)
 
-    if not is_the_check:  # any other object may be a client or a cache, whose state varies from run to run
-        return ""
+    if not is_the_check:
+        return _describe_attributes(value, inner)
     if inspect.isclass(value) or inspect.isbuiltin(value):
         return str(value.__qualname__)
     call_method = inspect.getattr_static(value, "__call__", None)
-    return "".join(_describe_each([call_method, getattr(value, "__dict__", {})], inner))
+    return _describe(call_method, inner) + _describe(getattr(value, "__dict__", {}), _reading(call_method, inner))
 
 
-def _describe_each(values: Iterable[Any], parents: frozenset[int]) -> list[str]:
-    return [_describe(value, parents) for value in values]
+def _describe_each(values: Iterable[Any], within: _Within) -> list[str]:
+    return [_describe(value, within) for value in values]
 
 
-def _function_source(function: FunctionType) -> str:
-    """The function's syntax tree, and that of each statement in its module that defines a name it uses."""
+def _reading(function: Any, within: _Within) -> _Within:
+    """For the values that are handed to this function."""
+    if not isinstance(function, FunctionType):
+        return within
+    _, nodes = _source_of(function)
+    return within._replace(attributes=frozenset(attributes_in(nodes)))
+
+
+def _describe_attributes(value: Any, within: _Within) -> str:
+    """Only those that the code reads, and not of a library's client or cache, whose state varies from run to run."""
+    owner = value if inspect.isclass(value) else type(value)
+    if isinstance(value, ModuleType) or (is_from_a_library(owner.__module__) and owner is not SimpleNamespace):
+        return ""
+    text = ""
+    for name in sorted(within.attributes):
+        attribute = inspect.getattr_static(value, name, None)
+        if inspect.ismemberdescriptor(attribute):  # a slot
+            attribute = getattr(value, name, None)
+        described = "" if callable(attribute) else _describe(attribute, within)
+        if described:
+            text += f"{name}={described},"
+    return text
+
+
+def _describe_function(function: FunctionType, within: _Within) -> str:
+    module, nodes = _source_of(function)
+    within = within._replace(attributes=frozenset(attributes_in(nodes)))
+    closed_over = [cell.cell_contents for cell in function.__closure__ or ()]
+    text = _outline(nodes) if module else function.__qualname__
+    text += "".join(_describe_each([*closed_over, function.__defaults__], within))
+    if module is None or is_from_a_library(function.__module__):
+        return text
+
+    values = unshown_values(nodes, module, function.__globals__)
+    if "<locals>" in function.__qualname__ and nodes and _has_a_computed_keyword_default(nodes[0]):
+        values |= function.__kwdefaults__ or {}
+    for name, value in sorted(values.items()):
+        described = _describe(value, within)
+        if described:
+            text += f"{name}={described},"
+    return text
+
+
+def _has_a_computed_keyword_default(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Lambda | ast.FunctionDef):
+        return False
+    return any(default and not isinstance(default, ast.Constant) for default in node.args.kw_defaults)
+
+
+def _source_of(function: FunctionType) -> tuple[ast.Module | None, list[ast.AST]]:
+    """Its module's syntax tree. Then its own, and that of each statement in the module that defines a name it uses."""
     try:
         module_lines, _ = inspect.findsource(function.__code__)
     except OSError:
-        return function.__qualname__
+        return None, []
     module = ast.parse("".join(module_lines))
-
     nodes = [node for node in ast.walk(module) if _is_definition_of(node, function.__code__)]
     outermost_name = function.__qualname__.partition(".")[0]  # of its class, or of its factory
-    used_names = {outermost_name} - {"pytest_evalgate_checks"}
-    for node in nodes:  # the list grows as it is read, so that the helpers' own helpers are found
-        used_names.update(name.id for name in ast.walk(node) if isinstance(name, ast.Name))
-        for statement in module.body:
-            if _names_defined_by(statement) & used_names and statement not in nodes:
-                nodes.append(statement)
-    return _outline(nodes)
+    return module, with_definitions(nodes, module, {outermost_name} - {"pytest_evalgate_checks"})
 
 
 def _is_definition_of(node: ast.AST, code: CodeType) -> bool:
@@ -95,13 +152,6 @@ def _spans(node: ast.Lambda, code: CodeType) -> bool:
     start = (node.lineno, node.col_offset)
     end = (node.end_lineno, node.end_col_offset)
     return start <= max(positions) < end
-
-
-def _names_defined_by(statement: ast.stmt) -> set[str]:
-    if isinstance(statement, _DEFINITIONS):
-        return {statement.name}
-    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
-    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
 
 def _outline(node: object) -> str:

@@ -8,8 +8,8 @@ from typing import Any
 
 from pytest_evalgate.suite.case import LIST_CHECKS, Case, ToolPattern
 
-# None of these changes what a case asks or expects. The baseline tracks `quarantine` on its own.
-_FIELDS_WITHOUT_MEANING = {"note", "tags", "quarantine"}
+# None of these changes what a case asks or expects. The baseline tracks the last two on its own.
+_FIELDS_WITHOUT_MEANING = {"note", "tags", "quarantine", "critical"}
 
 _encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
 

@@ -13,7 +13,13 @@ from pytest_evalgate.errors import UsageError, did_you_mean
 from pytest_evalgate.suite import files
 from pytest_evalgate.suite.case import CHECKS, Case
 from pytest_evalgate.suite.digest import fingerprint
-from pytest_evalgate.suite.names import RESERVED_MARKERS, category_name, marker_name, one_typo_apart
+from pytest_evalgate.suite.names import (
+    RESERVED_MARKERS,
+    category_name,
+    marker_name,
+    one_typo_apart,
+    singular_and_plural,
+)
 from pytest_evalgate.suite.reader import BadRow, read_rows
 from pytest_evalgate.suite.settings import Settings
 from pytest_evalgate.suite.strict import explain
@@ -24,7 +30,6 @@ _CASE_FIELDS = frozenset(Case.model_fields)
 _KNOWN_NAMES = (*_CASE_FIELDS, "reason", "until", "name", "arguments")
 _HINTS = {
     "": ' If your files use other names, set rename = { NAME = "..." } or extra = ["NAME"] in [tool.evalgate].',
-    "critical": " A category is made critical by `critical` in [tool.evalgate].",
     "skip": " A case can't be skipped. Remove it, or give it a `quarantine`.",
     "quarantine": ' Write {"reason": "...", "until": "YYYY-MM-DD"}.',
 }
@@ -91,7 +96,8 @@ def _renaming_problems(settings: Settings) -> Iterator[str]:
                 f"{did_you_mean(ours, _CASE_FIELDS)} The name in your files goes on the left."
             )
     for name in settings.extra:
-        if name in _CASE_FIELDS and name not in settings.rename:
+        is_their_own = name in settings.rename or name == "critical"  # other tools' files have a `critical` too
+        if name in _CASE_FIELDS and not is_their_own:
             yield f"pyproject.toml: extra lists '{name}', which is a case field. Take it out, or use `rename`."
 
 
@@ -148,9 +154,10 @@ def _derived_id(fields: dict[str, Any]) -> str:
 def _check_markers(case: Case, settings: Settings) -> None:
     for name in (case.category, *case.tags):
         marker = marker_name(name)
-        if marker == "critical" and case.category not in settings.critical:
+        if marker == "critical" and case.category not in settings.critical and not case.critical:
             raise UsageError(
-                f"'{name}' doesn't make a case critical. List its category under `critical` in the settings."
+                f"'{name}' doesn't make a case critical. "
+                'Give it "critical": true, or list its category under `critical` in the settings.'
             )
         if marker in RESERVED_MARKERS or not marker:
             raise UsageError(f"'{name}' can't be a pytest marker for cases. Choose another category or tag.")
@@ -166,7 +173,7 @@ def _check_quarantine(case: Case, today: datetime.date) -> None:
 
 def _is_critical(case: Case, settings: Settings, today: datetime.date) -> bool:
     in_quarantine = case.quarantine is not None and today <= case.quarantine.until
-    return case.category in settings.critical and not in_quarantine
+    return (case.critical or case.category in settings.critical) and not in_quarantine
 
 
 def _misspelt_categories(settings: Settings, entries: Mapping[str, Entry]) -> Iterator[str]:
@@ -175,13 +182,14 @@ def _misspelt_categories(settings: Settings, entries: Mapping[str, Entry]) -> It
     probably_meant = {}
     for category in categories - {*settings.critical, *settings.category}:
         for critical in settings.critical:
-            if critical in categories and one_typo_apart(category, critical):
+            is_near = one_typo_apart(category, critical) or singular_and_plural(category, critical)
+            if critical in categories and is_near:
                 probably_meant[category] = critical
     for entry in entries.values():
         category = entry.case.category
         if category in probably_meant:
             yield (
-                f"{entry.where}: category '{category}' is one typo away from the critical "
+                f"{entry.where}: category '{category}' is one typo or a plural away from the critical "
                 f"'{probably_meant[category]}'. "
                 f'Correct it, or add a [tool.evalgate.category."{category}"] table if it is meant.'
             )

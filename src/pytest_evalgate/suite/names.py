@@ -35,3 +35,21 @@ def one_typo_apart(one: str, other: str) -> bool:
     added_or_dropped = left[1:] == right or left == right[1:]
     swapped = left[:2] == right[:2][::-1] and left[2:] == right[2:]
     return changed or added_or_dropped or swapped
+
+
+def singular_and_plural(one: str, other: str) -> bool:
+    """Whether these names differ only in that words of one are English plurals."""
+    left = marker_name(one).split("_")
+    right = marker_name(other).split("_")
+    if one == other or len(left) != len(right):
+        return False
+    return all(_with_plurals(word) & _with_plurals(twin) & {word, twin} for word, twin in zip(left, right, strict=True))
+
+
+def _with_plurals(word: str) -> set[str]:
+    forms = {word, f"{word}s", f"{word}es"}
+    if word.endswith("y"):
+        forms.add(f"{word[:-1]}ies")
+    if word.endswith("is"):
+        forms.add(f"{word[:-2]}es")
+    return forms

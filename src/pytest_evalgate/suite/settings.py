@@ -8,13 +8,14 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, ValidationError, field_validator
 
 from pytest_evalgate.errors import UsageError
-from pytest_evalgate.gate.policy import CategoryLimits, Policy
+from pytest_evalgate.gate.policy import DEFAULT_SAMPLES, CategoryLimits, Policy
 from pytest_evalgate.masking import mask
 from pytest_evalgate.suite.files import DEFAULT_PATTERNS
 from pytest_evalgate.suite.names import category_name
 from pytest_evalgate.suite.strict import Names, StrictModel, as_tuple, explain
 
 MAX_REPEAT = 1000
+MAX_SAMPLES = 100
 MAX_CONCURRENCY = 1024
 
 Points = Annotated[float, Field(ge=0, le=100)]
@@ -93,8 +94,9 @@ class Settings(StrictModel):
     cases: Names = DEFAULT_PATTERNS
     baseline: str = Field(default="evals/baseline.json", min_length=1)
     repeat: int = Field(default=3, ge=1, le=MAX_REPEAT)
-    max_overall_drop: Points = 1.0
-    max_category_drop: Points = 10.0
+    samples: int = Field(default=DEFAULT_SAMPLES, ge=DEFAULT_SAMPLES, le=MAX_SAMPLES)
+    max_overall_drop: Points | None = None
+    max_category_drop: Points | None = None
     concurrency: int | Literal["auto"] = "auto"
     timeout: float = Field(default=120, gt=0, le=86_400)
     replay_days: float = Field(default=7, ge=0)
@@ -153,7 +155,7 @@ class Settings(StrictModel):
         for name, table in sorted(self.category.items()):
             limits[name] = CategoryLimits(table.min_score, table.max_drop)
         critical = tuple(sorted(set(self.critical)))
-        return Policy(critical, repeat, self.max_overall_drop, self.max_category_drop, limits)
+        return Policy(critical, repeat, self.max_overall_drop, self.max_category_drop, limits, self.samples)
 
     def describe_target(self) -> str:
         """A name for reports. A URL's password and query stay out of it."""

@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 
 from pytest_evalgate.gate.baseline import Baseline
-from pytest_evalgate.gate.changes import case_changes, changes_since_base, policy_changes, reasons_since_base
+from pytest_evalgate.gate.changes import case_changes, policy_changes
 from pytest_evalgate.gate.estimate import estimate
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.reason import Reason, accept_command, update_command
+from pytest_evalgate.gate.waivers import unexcused_since_base
 
 
 def preflight_reasons(plan: RunPlan) -> list[Reason]:
     reasons: list[Reason] = []
     if plan.mode.uses_baseline:
         reasons += _against_baseline(plan)
+    if plan.mode.judges_commit:
         reasons += _against_base_ref(plan)
     reasons += _against_budget(plan)
     return reasons
@@ -52,13 +54,15 @@ def _changed_since(baseline: Baseline, plan: RunPlan) -> Iterator[Reason]:
 
 
 def _against_base_ref(plan: RunPlan) -> Iterator[Reason]:
-    if plan.base is None or reasons_since_base(plan):
+    if plan.base_fault:
+        fix = "Fetch it with `fetch-depth: 0` in actions/checkout, or name it with --evalgate-base=REF."
+        yield Reason("incomplete", "base", plan.base_fault, fix)
+    if plan.base is None:
         return
     fix = f"Bring this branch and its baseline up to date with {plan.base.ref}, or give a reason:"
-    for change in changes_since_base(plan):
-        if change.lowers_bar:
-            message = f"weaker than at {plan.base.ref}, with no new reason: {change.describe()}"
-            yield Reason("policy-loosened", "base", message, fix, accept_command(plan))
+    for change in unexcused_since_base(plan, plan.baseline):
+        message = f"weaker than at {plan.base.ref}, with no reason for it: {change.describe()}"
+        yield Reason("policy-loosened", "base", message, fix, accept_command(plan))
 
 
 def _against_budget(plan: RunPlan) -> Iterator[Reason]:

@@ -1,5 +1,7 @@
 """Why a run is blocked, and what to do next."""
 
+import shlex
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from pytest_evalgate.gate.plan import RunPlan
@@ -27,5 +29,12 @@ def update_command(plan: RunPlan) -> str:
     return f"{plan.command} --evalgate-update"
 
 
-def accept_command(plan: RunPlan) -> str:
-    return f'{update_command(plan)} --evalgate-accept="REASON"'
+def accept_command(plan: RunPlan, naming: Sequence[str] = ()) -> str:
+    """With the base, so that the reason also waives what is weaker than there."""
+    reason = '"REASON"'
+    if naming:
+        reason = shlex.quote(f"REASON; {', '.join(naming)}")
+    command = f"{update_command(plan)} --evalgate-accept={reason}"
+    if plan.base:
+        command += f" --evalgate-base={shlex.quote(plan.base.name_in_any_checkout)}"
+    return command

@@ -3,16 +3,23 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_evalgate.gate.attempt import Attempt, Outcome
+from pytest_evalgate.gate.changes import edited_and_failing
+from pytest_evalgate.gate.earlier_failures import standing_failures
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.hidden_errors import may_hide_an_error
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.reason import FIX_THE_APP, Reason, accept_command
-from pytest_evalgate.gate.sampling import is_clearly_broken
 from pytest_evalgate.gate.scores import GroupScore
-from pytest_evalgate.wording import count, first_few
+from pytest_evalgate.gate.update import measured_cases
+from pytest_evalgate.gate.waivers import names_case
+from pytest_evalgate.wording import count, first_few, unique
+
+EARLIER_FAILURE_RULE = "red-before"
+MAX_IDS_IN_A_COMMAND = 8
 
 
-def result_reasons(evidence: Evidence, groups: Sequence[GroupScore], sampled_in_full: bool) -> Iterator[Reason]:
+def result_reasons(evidence: Evidence, groups: Sequence[GroupScore], ran_to_its_end: bool) -> Iterator[Reason]:
+    """`ran_to_its_end`: no error, gap or critical failure stopped the sampling."""
     plan = evidence.plan
     for group in groups:
         if group.category and evidence.failed_critical_cases:
@@ -20,17 +27,46 @@ def result_reasons(evidence: Evidence, groups: Sequence[GroupScore], sampled_in_
 
     if plan.mode.writes_baseline:
         yield from _unexplained_crashes(evidence)
+        if ran_to_its_end:
+            yield from _edited_cases_that_now_fail(evidence)
         if not plan.is_whole_suite:
             return  # the limits are about whole categories
-        if sampled_in_full and not any(map(_gave_a_reply, evidence.attempts)):
+        if ran_to_its_end and not any(map(_gave_a_reply, evidence.attempts)):
             message = "no attempt gave a reply: such a baseline would pass anything"
             yield Reason("regressed", "no-reply", message, FIX_THE_APP)
 
+    proven: list[Reason] = []
+    unproven: list[Reason] = []
     for group in groups:
-        # Where sampling broke off, noise that it would have settled must not be taken for a regression.
-        if group.headroom < 0 and (sampled_in_full or is_clearly_broken(group)):
-            yield from _under_min_score(group)
-            yield from _over_max_drop(evidence, group)
+        reasons = proven if group.is_proven_broken else unproven
+        reasons += _under_min_score(group)
+        reasons += _over_max_drop(evidence, group)
+    yield from proven
+    if ran_to_its_end and not proven:  # so only the budget can have stopped the sampling
+        yield from map(_left_unproven, unproven)
+
+
+def _left_unproven(reason: Reason) -> Reason:
+    message = f"{reason.message}, but the budget is too small to tell that from chance"
+    fix = "Raise token_budget, so that the run can take more samples."
+    return Reason("over-budget", reason.rule, message, fix, category=reason.category)
+
+
+def _edited_cases_that_now_fail(evidence: Evidence) -> Iterator[Reason]:
+    """The case may have been changed and the prompt forgotten."""
+    plan = evidence.plan
+    if plan.baseline is None or plan.has_format_1_rules or len(plan.recorded) == len(plan.cases):
+        return
+    failing = edited_and_failing(plan.baseline.cases, measured_cases(evidence))
+    unnamed = [name for name in failing if not names_case(plan.accept, name, plan.cases[name].category)]
+    if not unnamed:
+        return
+    naming = list(failing)
+    if len(naming) > MAX_IDS_IN_A_COMMAND:
+        naming = unique(f"category:{plan.cases[name].category}" for name in failing)
+    message = f"{count(len(unnamed), 'case')} passed before the edit and failed after it: {first_few(unnamed)}"
+    fix = f"{FIX_THE_APP} To record a failure, put the case's id or category:NAME into the reason:"
+    yield Reason("regressed", "edited-case", message, fix, accept_command(plan, naming))
 
 
 def _gave_a_reply(attempt: Attempt) -> bool:
@@ -62,7 +98,8 @@ def _critical_failures(evidence: Evidence, group: GroupScore) -> Iterator[Reason
 
     if any(tally.failures and not tally.passes for tally in critical.values()):
         passing = sum(1 for tally in critical.values() if tally.passes and not tally.failures)
-        message = f"{group.category}: {passing}/{len(critical)}, must be 100%"
+        which = "" if group.category in evidence.plan.policy.critical else " critical cases"
+        message = f"{group.category}: {passing}/{len(critical)}{which}, must be 100%"
         yield Reason("regressed", "critical", message, FIX_THE_APP, category=group.category)
 
     flaky = [f"{name} passed {tally.passes}/{tally.attempts}" for name, tally in critical.items() if tally.is_flaky]
@@ -78,15 +115,12 @@ def _under_min_score(group: GroupScore) -> Iterator[Reason]:
 
 
 def _over_max_drop(evidence: Evidence, group: GroupScore) -> Iterator[Reason]:
-    if group.baseline is None or evidence.plan.accept:
+    if group.drop <= group.limit or evidence.plan.accept:
         return
-    drop = group.baseline - group.best_case
-    if drop <= group.max_drop:
-        return
-    amount = f"{float(drop):.2f}"
+    amount = f"{float(group.drop):.2f}"
     if group.standard_error:
         amount += f" (+/-{group.margin:.2f})"
-    message = f"{group.label}: down {amount} points, over the limit of {float(group.max_drop):.4g}"
+    message = f"{group.label}: down {amount} points, over the limit of {float(group.limit):.4g}"
     rule = "category-drop" if group.category else "overall-drop"
     if evidence.failed_critical_cases:  # which no reason excuses
         yield Reason("regressed", rule, message, FIX_THE_APP, category=group.category)
@@ -95,11 +129,11 @@ def _over_max_drop(evidence: Evidence, group: GroupScore) -> Iterator[Reason]:
         yield Reason("regressed", rule, message, fix, accept_command(evidence.plan), group.category)
 
 
-def earlier_failure_reasons(plan: RunPlan) -> Iterator[Reason]:
-    if plan.earlier:
-        message = f"this same commit was {plan.earlier[0]} before, and a re-run doesn't change that"
-        fix = "Commit a change. For a rare failure that you have looked into:"
-        yield Reason("flaky", "red-before", message, fix, accept_command(plan))
+def earlier_failure_reasons(evidence: Evidence) -> Iterator[Reason]:
+    for failure in standing_failures(evidence)[:1]:
+        message = f"this same commit, with the same files, was {failure.verdict} before. A re-run doesn't change that"
+        fix = "Change a file that git tracks. For a rare failure that you have looked into:"
+        yield Reason("flaky", EARLIER_FAILURE_RULE, message, fix, accept_command(evidence.plan))
 
 
 def blocks_for_certain(plan: RunPlan, attempt: Attempt) -> bool:
