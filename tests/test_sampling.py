@@ -60,7 +60,7 @@ def test_the_pass_rate_of_a_flaky_case_is_unbiased():
         (failing("hours", 2), 4, "pass"),
         (failing("hours", 3), 3, "regressed"),
         (failing("hours", 3, "fppppppp"), 2, "pass"),
-        (failing("hours", 3, "ffpfffff"), 7, "regressed"),
+        (failing("hours", 3, "ffpfffff"), 6, "regressed"),
         (failing("hours", 12), 1, "regressed"),
         (failing("hours", 3) | {"allergy-0": "pfp"}, 1, "flaky"),
         (failing("hours", 3) | {"tone-0": "e"}, 1, "incomplete"),
