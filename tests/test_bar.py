@@ -188,7 +188,12 @@ def test_on_github_a_change_is_held_to_its_true_base(on_github, checkout):
 
 
 @pytest.mark.parametrize(
-    "checkout", [("pull_request", "merged", "change", "--depth=1"), ("merge_group", "change", "change", "--depth=2")]
+    "checkout",
+    [
+        ("pull_request", "change", "change", "--depth=1", "--no-single-branch"),
+        ("pull_request", "merged", "change", "--depth=1"),
+        ("merge_group", "change", "change", "--depth=2"),
+    ],
 )
 def test_a_base_that_was_not_fetched_blocks(on_github, checkout):
     run = on_github(*checkout)
@@ -250,3 +255,49 @@ def test_in_ci_the_verdict_command_vouches_only_for_a_pass_on_this_commit(branch
     assert (run.ending, "is checked out" in run.words) == (("incomplete", 75), True)
     monkeypatch.delenv("CI")
     assert branch.cli("verdict").ending == ("pass", 0)
+
+
+def test_in_ci_a_pass_on_modified_files_counts_only_while_they_are_there(branch, monkeypatch):
+    monkeypatch.setenv("CI", "true")
+    branch.settings(timeout=50)
+    branch.gate()
+    assert branch.cli("verdict").ending == ("pass", 0)
+    run_git(branch.root, "checkout", "--", ".")
+    assert branch.cli("verdict").ending == ("incomplete", 75)
+
+
+@pytest.mark.parametrize("steps", [(50, 52, 20, 22), (50, 70, 20)])
+def test_a_gain_between_two_reasons_is_not_waived(branch, steps):
+    fail(branch, steps[0])
+    record_from_scratch(branch)
+    for count in steps[1:]:
+        fail(branch, count)
+        branch.record(accept="meant")
+    assert branch.gate(base="base").ending == ("policy-loosened", 1)
+
+
+def test_a_reason_for_an_edit_excuses_no_other_case_when_samples_are_raised_with_it(branch):
+    branch.cases([*CASES[:-1], CASES[-1] | {"input": "mended"}])
+    branch.settings(samples=6)
+    fail(branch, 30)
+    branch.record(accept="mend a typo")
+    run = branch.gate(base="base")
+    assert run.ending == ("regressed", 1)
+    branch.record(**printed_options(run))
+    assert branch.gate(base="base").ending == ("pass", 0)
+
+
+def test_recording_from_scratch_does_not_spare_naming_an_edited_case_that_fails(branch):
+    branch.cases([*CASES[:-1], CASES[-1] | {"must_contain": "72 hours"}])
+    record_from_scratch(branch)
+    branch.record(accept="notice is now 72 hours", base="base")
+    run = branch.gate(base="base")
+    run.refuses("policy-loosened", "faq-99")
+    branch.record(**printed_options(run))
+    assert branch.gate(base="base").ending == ("pass", 0)
+
+
+def test_no_reason_is_offered_for_a_score_under_its_floor(branch):
+    branch.settings(category={"faq": {"min_score": 90}})
+    fail(branch, 25)
+    assert "--evalgate-accept" not in branch.gate().out

@@ -84,6 +84,9 @@ DATACLASS = "from dataclasses import dataclass\n@dataclass\nclass Limits:\n    c
         "LIMIT = 1\ndef set_up(limit):\n    global LIMIT\n    LIMIT = limit\nset_up(9)\n" + CHECK % ("pass", "LIMIT"),
         DATACLASS + "LIMITS = Limits(1)\nLIMITS.chars = 9\n" + CHECK % ("pass", "LIMITS.chars"),
         DATACLASS + CHECK % ("limits = Limits(9)", "limits.chars"),
+        DATACLASS
+        + "    def most(self):\n        return self.chars\n"
+        + CHECK % ("limits = Limits(9)", "limits.most()"),
         "import types\n" + CHECK % ("limits = types.SimpleNamespace(chars=9)", "limits.chars"),
         "import decimal\n" + CHECK % ("limit = decimal.Decimal(9)", "limit"),
         (CHECK % ("limit = 9", "most")).replace("reply, _:", "reply, _, *, most=limit:"),
@@ -104,13 +107,17 @@ def source_of(app, source):
         ("from limits import CHARS", "CHARS", True),
         ("import limits", "limits.CHARS", True),
         ("import json\nCHARS = json.load(open('limits.json'))", "CHARS", True),
+        ("from limits import Limits", "Limits.CHARS", True),
+        ("def load():\n    return open('limits.json').read()\nCHARS = load()", "CHARS", True),
         ("from limits import FROM_THE_MACHINE", "FROM_THE_MACHINE", False),
     ],
 )
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 def test_so_is_one_from_another_file_unless_it_depends_on_the_machine(app, monkeypatch, start, limit, counts):
+    from_the_machine = "FROM_THE_MACHINE = int(os.environ['CHARS'])"
+
     def with_limit(chars):
-        app.write("limits.py", f"import os\nCHARS = {chars}\nFROM_THE_MACHINE = int(os.environ['CHARS'])\n")
+        app.write("limits.py", f"import os\nCHARS = {chars}\nclass Limits:\n    CHARS = CHARS\n{from_the_machine}")
         app.write("limits.json", chars)
         monkeypatch.setenv("CHARS", chars)
         monkeypatch.chdir(app.root)
@@ -127,3 +134,61 @@ def test_checks_that_format_1_hashed_soundly_keep_their_digests(app):
     more = "import re, string, logging\nWORD = re.compile('a+')\nLOG = logging.getLogger()\nLOW, HIGH = 1, 2\n"
     define_checks(app, more + CHECKS.replace("< LIMIT", "< LIMIT + HIGH or WORD or LOG.level or string.digits"))
     assert fingerprint([check_source(check) for check in app.checks.values()]) == "e3e2f3b2d29826ad"
+
+
+SOUND = """
+from decimal import Decimal
+from string import digits
+CACHE = dict()
+WORDS = list("ab")
+
+def unrelated():
+    WORDS = []
+    WORDS.append(1)
+
+def short(reply, digits, tolerance=Decimal("0.01")):
+    CACHE[reply.text] = digits
+    return reply.text in WORDS
+
+def pytest_evalgate_checks():
+    return {"short": short}
+"""
+
+
+def test_nor_do_defaults_memos_and_shared_names_change_them(app):
+    assert fingerprint(source_of(app, SOUND)) == "a4b76b8276ea12fe"
+
+
+ASSERTING = """
+import functools
+
+def echoes(reply, _, case):
+    assert case.input in reply.text, "the question is not repeated"
+
+def at_most(limit, reply, _):
+    assert len(reply.text) <= limit
+
+def forgot(reply, _):
+    len(reply.text) < 9
+
+def pytest_evalgate_checks():
+    return {"echoes": echoes, "short": functools.partial(at_most, 2), "forgot": forgot}
+"""
+
+
+@pytest.mark.parametrize(
+    ("check", "reply", "status", "said"),
+    [
+        ("echoes", "q, then", "passed", ""),
+        ("echoes", "no", "failed", "checks.echoes: the question is not repeated"),
+        ("short", "ok", "passed", ""),
+        ("short", "long", "failed", "checks.short: an assert failed"),
+        ("forgot", "ok", "error", "returned NoneType"),
+    ],
+)
+def test_a_check_may_assert_and_read_the_case_but_not_forget_its_return(app, check, reply, status, said):
+    define_checks(app, ASSERTING)
+    app.cases([{"input": "q", "checks": {check: None}}])
+    app.script({"q": reply})
+    run = app.focused()
+    assert (run.status_list, said in run.words) == ([status], True)

@@ -66,7 +66,7 @@ def baseline_of(app):
 
 def test_a_format_1_baseline_survives_being_written_as_format_2(format_1):
     old = baseline_of(format_1)
-    assert parse_baseline(format_baseline(old).encode(), "baseline.json") == old
+    assert parse_baseline(format_baseline(old, {}).encode(), "baseline.json") == old
 
 
 def test_a_run_blocked_against_a_format_1_baseline_says_that_grading_is_stricter(format_1, provider):

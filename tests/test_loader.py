@@ -1,51 +1,26 @@
-import datetime
 import json
-import tempfile
 import unicodedata
-from collections import defaultdict
 from contextlib import suppress
-from pathlib import Path
 
 import jsonschema_rs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.files import REPOSITORY, rows
+from support.loading import digests, load, refusal
 
 from pytest_evalgate import Case, cli
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.pytest_plugin.markers import wanted_markers
 from pytest_evalgate.suite.digest import case_digest
-from pytest_evalgate.suite.jsonl import MAX_LINE_BYTES
-from pytest_evalgate.suite.loader import load_suite
 from pytest_evalgate.suite.names import one_typo_apart, singular_and_plural
-from pytest_evalgate.suite.settings import load_settings
+from pytest_evalgate.suite.readers.jsonl import MAX_LINE_BYTES
 
-TODAY = datetime.date(2027, 1, 2)
 GOOD = '{"id": "good", "input": "caf\u00e9?", "must_contain": "caf\u00e9"}'
-
-
-def load(files, folder="app", **table):
-    with tempfile.TemporaryDirectory() as parent:
-        root = Path(parent, folder)
-        for name, content in (files if isinstance(files, dict) else {"cases.jsonl": files}).items():
-            (root / "evals" / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / "evals" / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return load_suite(root, load_settings(table, "pyproject.toml"), TODAY)
-
-
-def refusal(files, **table):
-    with pytest.raises(UsageError) as caught:
-        load(files, **table)
-    return str(caught.value)
 
 
 def lines(cases):
     return "\n".join(map(json.dumps, cases))
-
-
-def digests(suite):
-    return {name: case_digest(entry.case, defaultdict(str)) for name, entry in suite.entries.items()}
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support.values import MODELS, POLICY, TODAY, baseline, failing, run_plan, sampled, suite
 
 from pytest_evalgate.gate.attempt import Call
-from pytest_evalgate.gate.baseline import Acceptance, CaseBaseline
+from pytest_evalgate.gate.baseline import Acceptance, CaseBaseline, CaseCost
 from pytest_evalgate.gate.pass_rate import pass_rate
 from pytest_evalgate.gate.policy import CategoryLimits
 from pytest_evalgate.gate.sampling import Batch, next_batch
@@ -25,7 +25,7 @@ CASES = suite(allergy=2, hours=188, tone=10)
 HALF = {"attempts": 10, "passes": 5, "per_round": 3, "samples": 5}
 FLAKY = {"hours-187": HALF}
 NOISY = run_plan(CASES, baseline=baseline(CASES, changed=FLAKY))
-ONE_CALL = {"answers": 1, "always_asked": ("m",)}
+ONE_CALL = {"answers": 1, "always_asked": ("m",), "cost": CaseCost(100, None, 0, 0)}
 AS_BEFORE = {"hours-187": "pf"}
 FIRST = run_plan(CASES, "update", baseline=None)
 
@@ -177,7 +177,7 @@ def test_an_update_records_tokens_that_no_attempt_owns():
         run_plan(suite(hours=1), "update", baseline=None), other_calls=(call,), judge_calls={"hours-0": (call,)}
     )
     assert decide(evidence).new_baseline.cases["hours-0"] == CaseBaseline(
-        "hours", "digest", 5, 5, tokens=12, judge_tokens=60, answers=None
+        "hours", "digest", 5, 5, tokens=12, judge_tokens=60, answers=None, cost=CaseCost(12, None, 0, 0)
     )
 
 

@@ -3,14 +3,16 @@
 import argparse
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from pathlib import Path
 
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.locate import nearest_pyproject
-from pytest_evalgate.report.escape import console_text
+from pytest_evalgate.report.escape import console_line, console_text
 from pytest_evalgate.store.folder import OutputFolder
 from pytest_evalgate.wording import count
 
@@ -35,7 +37,9 @@ def _parser() -> argparse.ArgumentParser:
     subcommands = parser.add_subparsers(required=True)
 
     def add(command: Callable[..., int], takes_folder: bool = True) -> argparse.ArgumentParser:
-        subparser = subcommands.add_parser(command.__name__, help=command.__doc__, description=command.__doc__)
+        subparser = subcommands.add_parser(
+            command.__name__.rstrip("_"), help=command.__doc__, description=command.__doc__
+        )
         subparser.set_defaults(command=command)
         if takes_folder:
             subparser.add_argument("folder", nargs="?", type=Path, default=Path(), help="the project (default: here)")
@@ -44,8 +48,16 @@ def _parser() -> argparse.ArgumentParser:
     add(init)
     add(verdict).add_argument("-v", "--verbose", action="store_true", help="show every failing case")
     add(flakes)
+    add(judged).add_argument("--max-drop", type=_points, required=True, metavar="POINTS", help="from 0 to 100")
+    add(import_, takes_folder=False).add_argument("file", type=Path, help="a promptfoo config, or a file of tests")
     add(schema, takes_folder=False)
     return parser
+
+
+def _points(text: str) -> Fraction:
+    if not re.fullmatch(r"\d+(\.\d+)?", text) or Fraction(text) > 100:
+        raise argparse.ArgumentTypeError("must be a number from 0 to 100")
+    return Fraction(text)
 
 
 def init(folder: Path) -> int:
@@ -77,7 +89,8 @@ def verdict(folder: Path, verbose: bool) -> int:
 
     decided = decide(evidence)
     if os.environ.get("CI") and decided.exit_status == 0:
-        evidence = as_proof_for(evidence, git.resolve_commit(output.path.parent, "HEAD"))
+        checkout = git.checkout(output.path.parent)
+        evidence = as_proof_for(evidence, checkout.commit, (checkout.committed_tree, checkout.tree))
         decided = decide(evidence)
     if output.database.exists():
         with Database(output.database) as database:
@@ -88,6 +101,35 @@ def verdict(folder: Path, verbose: bool) -> int:
     for line in terminal.render(report, shutil.get_terminal_size().columns, verbose):
         print(_coloured(line.text, line.colour))
     return decided.exit_status
+
+
+def judged(folder: Path, max_drop: Fraction) -> int:
+    """Fail if the judge's rate in the stored evidence is clearly lower than in the baseline. Calls nothing."""
+    from pytest_evalgate.gate.verdict import EXIT_TRY_AGAIN
+    from pytest_evalgate.judged import CheckResult, check_judged_rate
+    from pytest_evalgate.store import git
+    from pytest_evalgate.store.evidence_file import read_evidence
+
+    output = _find_output(folder)
+    try:
+        evidence, opinions = read_evidence(output.evidence)
+        if os.environ.get("CI") and evidence.plan.commit != git.resolve_commit(output.path.parent, "HEAD"):
+            raise UsageError("the stored run is not of the commit that is checked out. Run `pytest --evalgate` first.")
+        result = check_judged_rate(evidence, opinions, max_drop)
+    except UsageError as error:
+        result = CheckResult(f"undecided: {error}", EXIT_TRY_AGAIN)
+    print(console_text(f"judged: {result.message}"))
+    return result.exit_status
+
+
+def import_(file: Path) -> int:
+    """Turn promptfoo tests into a new file in evals/. Runs no script, and overwrites nothing."""
+    from pytest_evalgate.importing.command import import_promptfoo
+
+    imported = import_promptfoo(file, Path.cwd())
+    for line in imported.lines:
+        print(console_line(line))
+    return 0 if imported.cases else 1
 
 
 def flakes(folder: Path) -> int:

@@ -5,6 +5,7 @@ It knows nothing of pytest, writes no report or history, and can run many times 
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.gate.attempt import Attempt, Call, Outcome
@@ -13,11 +14,14 @@ from pytest_evalgate.gate.evidence import Evidence, RunSummary, combine
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.preflight import needs_attempts
 from pytest_evalgate.gate.sampling import Job, first_jobs, next_batch
+from pytest_evalgate.gate.tokens import Billing, Price
 from pytest_evalgate.listener import Listener
+from pytest_evalgate.llm.prices import price_per_token
 from pytest_evalgate.masking import excerpt
-from pytest_evalgate.planning import cache_epoch
+from pytest_evalgate.planning import cache_epoch, comparable_rulings
 from pytest_evalgate.project import Project
 from pytest_evalgate.runner.context import RunContext, RunOptions, open_run
+from pytest_evalgate.runner.judge import ask_judge
 from pytest_evalgate.runner.targets import AttemptExecutor, Target
 
 INTERRUPTED = "the run was interrupted"
@@ -42,7 +46,24 @@ def evaluate(project: Project, plan: RunPlan, target: Target, listener: Listener
     with open_run(project, options) as context:
         evaluation = _Evaluation(plan, context, listener)
         evaluation.run(target)
-        return evaluation.evidence()
+        evidence = evaluation.evidence()
+    return replace(evidence, summary=replace(evidence.summary_so_far, prices=_prices(evidence)))
+
+
+def _prices(evidence: Evidence) -> dict[str, Price]:
+    """The baseline's prices stand until a reason replaces them, so that a newer price list can't change a verdict."""
+    plan = evidence.plan
+    billings = {model: Billing(use.api, use.host) for model, use in plan.baseline_models.items()}
+    for call in evidence.served_calls:
+        billings[call.model] = call.billing or Billing()
+    prices = {}
+    if plan.baseline and not (plan.accept and plan.is_whole_suite):
+        prices = plan.baseline.prices
+    for model in billings.keys() - prices.keys():
+        found = price_per_token(model, billings[model])
+        if found:
+            prices[model] = found
+    return prices
 
 
 class _Evaluation:
@@ -64,7 +85,7 @@ class _Evaluation:
                 # Last of all, so that the judge never spends budget that the verdict needed.
                 if not self._context.stop.reason:
                     self._summary_before_judge = self._context.summary()  # what happens to the judge must not count
-                    self._ask_judge()
+                    self._ask_judge([*self._attempts, *self._attempts_only_for_the_judge(executor)])
         except UsageError as error:  # the target can't be loaded, or its fixture failed
             self._problems.append(excerpt(str(error), 1000))
         except KeyboardInterrupt:
@@ -96,17 +117,26 @@ class _Evaluation:
                     self._context.stop.set(reason)
                     return
 
-    def _ask_judge(self) -> None:
-        first_replies = {}
-        for attempt in self._attempts:
-            if self._plan.cases[attempt.case].judged and attempt.number == 0 and attempt.outcome != Outcome.ERROR:
-                first_replies[attempt.case] = attempt.reply
-        if not first_replies:
-            return
-        from pytest_evalgate.runner.judge import ask_judge  # it imports anthropic, which takes a second
+    def _attempts_only_for_the_judge(self, executor: AttemptExecutor) -> list[Attempt]:
+        """They are no evidence, and count as part of what the judge cost."""
+        attempts: list[Attempt] = []
+        for results in executor.run(Job(name, 0) for name in self._plan.only_for_the_judge):
+            attempts += [result.attempt for result in results]
+        self._judge_calls |= {attempt.case: attempt.calls for attempt in attempts}
+        return attempts
 
-        self._listener.judging_started(len(first_replies))
-        for rulings in ask_judge(first_replies, self._context):
-            for ruling in rulings:
-                self._judge_calls[ruling.opinion.case] = ruling.calls
-            self._listener.opinions_given([ruling.opinion for ruling in rulings])
+    def _ask_judge(self, attempts: Sequence[Attempt]) -> None:
+        first_attempts = {}
+        for attempt in attempts:
+            if self._plan.cases[attempt.case].judged and attempt.number == 0 and attempt.outcome != Outcome.ERROR:
+                first_attempts[attempt.case] = attempt
+        if not first_attempts:
+            return
+        before = comparable_rulings(self._context.project, self._plan.cases)
+        self._listener.judging_started(len(first_attempts))
+        for results in ask_judge(first_attempts, self._context):
+            opinions = []
+            for opinion, calls in results:
+                self._judge_calls[opinion.case] = (*self._judge_calls.get(opinion.case, ()), *calls)
+                opinions.append(replace(opinion, baseline=before.get(opinion.case)))
+            self._listener.opinions_given(opinions)

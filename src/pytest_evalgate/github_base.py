@@ -39,8 +39,8 @@ def _base_of_pull_request(root: Path, pull_request: dict[str, Any]) -> Base:
     refs = [ref for ref in (base_sha, branch and f"origin/{branch}") if ref]
     for ref in refs:
         tip = git.resolve_commit(root, ref)
-        if tip:
-            start = git.merge_base(root, tip) or tip  # a shallow clone doesn't reach back to where the branch began
+        start = git.merge_base(root, tip) if tip else None  # a shallow clone may not reach back that far
+        if start:
             return Base(start[:12], start)
     return Base(refs[0] if refs else "", None)
 

@@ -1,22 +1,20 @@
 """The hooks that a project's `conftest.py`, or another plugin, can implement."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pluggy
-
-if TYPE_CHECKING:
-    from pytest_evalgate.suite.reply import Reply
 
 hookspec = pluggy.HookspecMarker("pytest")
 
 
 @hookspec
-def pytest_evalgate_checks() -> "Mapping[str, Callable[[Reply, Any], bool]] | None":
+def pytest_evalgate_checks() -> Mapping[str, Callable[..., bool | None]] | None:
     """Return the project's custom checks by name, for cases to use as `"checks": {"name": argument}`.
 
-    A check gets the `Reply` and the argument, and returns True for a pass. It may run on any thread.
-    An exception, any other result, or a call to a model makes the attempt an error.
+    A check gets the `Reply` and the argument, and the case if it has a `case` parameter too.
+    It returns True or False, or it asserts. It may run on any thread.
+    Any other exception or result, or a call to a model makes the attempt an error.
     Its source is part of the suite hash, so editing it is editing the cases that use it.
     """
 

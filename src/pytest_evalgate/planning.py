@@ -1,7 +1,7 @@
 """Gather what is known before the first call: the cases, the policy, the baseline and the base ref."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_evalgate.base_ref import FoundBase, find_base_ref
@@ -20,7 +20,6 @@ from pytest_evalgate.suite.check_source import check_source
 from pytest_evalgate.suite.digest import case_digest, fingerprint
 from pytest_evalgate.suite.files import relative_name
 from pytest_evalgate.suite.loader import Entry
-from pytest_evalgate.suite.settings import Settings
 
 NO_JUDGE = 'Rubrics were skipped: there is no judge. Set judge = { model = "..." } in [tool.evalgate].'
 
@@ -61,7 +60,7 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
         selected = request.selected
 
     notes = list(project.suite.notes)
-    if settings.judge is None and any(entry.case.rubric for entry in project.suite.entries.values()):
+    if settings.judge is None and any(map(project.rubric_of, cases)):
         notes.append(NO_JUDGE)
     found = FoundBase()
     if mode.judges_commit or (mode.writes_baseline and request.base):
@@ -81,6 +80,7 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
         repeat=request.repeat or settings.repeat,
         cases=cases,
         selected=selected,
+        only_for_the_judge=_lacking_a_ruling(project, cases, selected) if mode.writes_baseline else (),
         baseline=baseline,
         baseline_fault=baseline_fault,
         base=found.base,
@@ -93,6 +93,7 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
         estimated_tokens=settings.estimated_tokens,
         shard=request.shard,
         commit=checkout.commit,
+        tree=checkout.tree,
         state=state,
         target=target,
         target_is_overridden=request.target_is_overridden,
@@ -112,25 +113,43 @@ def cache_epoch(plan: RunPlan) -> str:
     return fingerprint(reasons)
 
 
+def comparable_rulings(project: Project, cases: Mapping[str, CaseInfo]) -> dict[str, bool]:
+    """What the baseline has from today's judge on today's cases."""
+    judge = project.settings.judge
+    if judge is None:
+        return {}
+    comparable = {}
+    for name, ruling in project.recorded_rulings().items():
+        if name in cases and ruling.digest == cases[name].digest and ruling.judge == judge.name:
+            comparable[name] = ruling.passed
+    return comparable
+
+
+def _lacking_a_ruling(project: Project, cases: Mapping[str, CaseInfo], selected: Sequence[str]) -> tuple[str, ...]:
+    covered = {*selected, *comparable_rulings(project, cases)}
+    return tuple(name for name, case in cases.items() if case.judged and name not in covered)
+
+
 def _case_infos(project: Project) -> dict[str, CaseInfo]:
     sources = {name: check_source(check) for name, check in project.custom_checks.items()}
-    return {name: _case_info(entry, sources, project.settings) for name, entry in project.suite.entries.items()}
+    return {name: _case_info(entry, sources, project) for name, entry in project.suite.entries.items()}
 
 
-def _case_info(entry: Entry, check_sources: Mapping[str, str], settings: Settings) -> CaseInfo:
+def _case_info(entry: Entry, check_sources: Mapping[str, str], project: Project) -> CaseInfo:
+    settings = project.settings
     case = entry.case
-    question = " / ".join(case.turns) or case.input
+    question = " / ".join(case.turn_inputs) or case.input
     if not isinstance(question, str):
         question = json.dumps(question, ensure_ascii=False)
     quarantine = case.quarantine
     return CaseInfo(
         category=case.category,
-        digest=case_digest(case, check_sources, settings.reply_field),
+        digest=case_digest(case, check_sources, settings.reply_field, settings.every_case),
         critical=entry.critical,
         file=entry.file,
         line=entry.line,
         question=excerpt(question, 1000),
-        judged=settings.judge is not None and bool(case.rubric),
+        judged=settings.judge is not None and bool(project.rubric_of(case.id)),
         quarantine=quarantine.until if quarantine else None,
         quarantine_reason=excerpt(quarantine.reason, 200) if quarantine else "",
         marked_critical=case.critical,

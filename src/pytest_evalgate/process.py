@@ -5,6 +5,7 @@ The exceptions are those at the bottom, which act only while Python exits. Ruff 
 """
 
 import atexit
+import csv
 import gc
 import logging
 import os
@@ -256,3 +257,13 @@ def exit_despite_stuck_threads(status: int) -> None:
     threading._register_atexit(timer.start)  # type: ignore[attr-defined]
     # And this is the first to run once they have ended.
     atexit.register(timer.cancel)
+
+
+@contextmanager
+def csv_cells_up_to(length: int) -> Iterator[None]:
+    """The csv module's limit holds for the whole process, and is too low for a document in a cell."""
+    before = csv.field_size_limit(length)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)

@@ -14,6 +14,7 @@ from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.preflight import preflight_reasons
 from pytest_evalgate.gate.rules.results import blocks_for_certain
 from pytest_evalgate.gate.verdict import Verdict
+from pytest_evalgate.judged import update_rulings
 from pytest_evalgate.listener import Listener
 from pytest_evalgate.llm.prices import BilledCall, price
 from pytest_evalgate.opinion import Opinion
@@ -34,6 +35,7 @@ class Recorder(Listener):
     """Holds the files in `.evalgate/` open for one run. Call `start`, then `finish`, then `close`."""
 
     def __init__(self, project: Project, fresh: bool) -> None:
+        self._project = project
         self._output = project.output
         self._output.create()
         self._open_files = ExitStack()
@@ -96,7 +98,12 @@ class Recorder(Listener):
         self._write([evidence.summary_so_far])
         if self._history and evidence.attempts:
             self._history.record(evidence, verdict)
-        return build_report(evidence, verdict, self._opinions, self._history)
+        rulings = None
+        if evidence.plan.mode.writes_baseline and not verdict.reasons:
+            judge = self._project.settings.judge
+            old = self._project.recorded_rulings()
+            rulings = update_rulings(evidence, self._opinions, old, judge.name if judge else "")
+        return build_report(evidence, verdict, self._opinions, self._history, rulings)
 
     def close(self) -> None:
         self._open_files.close()
@@ -125,8 +132,8 @@ def _merge_shards(plan: RunPlan, folder: Path) -> StoredRun:
 
 def publish(project: Project, report: Report) -> None:
     """Write the reports, and the baseline if the run made a new one."""
-    if report.verdict.new_baseline:
-        write_atomically(project.baseline_path, format_baseline(report.verdict.new_baseline))
+    if report.baseline_to_write and report.rulings:
+        write_atomically(project.baseline_path, format_baseline(report.baseline_to_write, report.rulings.rulings))
     write_reports(report, project.output)
     github.write_step_files(report)
 

@@ -42,6 +42,7 @@ class Call:
     auxiliary: bool = False  # such as an embedding: it doesn't show that a model answered
     overlapped: bool = False  # it began while another of the attempt's calls was open
     billing: Billing | None = None
+    seconds_saved: float | None = None  # by replaying it, if the cache knows
 
     @property
     def asked_for(self) -> str:
@@ -102,6 +103,17 @@ class Attempt:
     def tokens(self) -> int:
         """What the attempt costs when it is live."""
         return total_tokens(self.calls)
+
+    @property
+    def live_seconds(self) -> float | None:
+        """What the attempt takes when it is live, if that is known."""
+        seconds = self.seconds
+        for call in self.calls:
+            if call.replayed:
+                if call.seconds_saved is None:
+                    return None
+                seconds += call.seconds_saved
+        return seconds
 
     @property
     def is_pilot(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from pytest_evalgate.gate.pass_rate import PassCount, mean_score
 from pytest_evalgate.gate.policy import Policy
-from pytest_evalgate.gate.tokens import Tokens
+from pytest_evalgate.gate.tokens import Price, Tokens
 
 FLAKY_PER_ROUND = 3  # attempts of a flaky case in each round of a gate run
 MAX_PER_ROUND = 4  # format 1 gave some cases that many
@@ -38,6 +38,16 @@ def suite_hash(cases: Mapping[str, CaseIdentity]) -> str:
 
 
 @dataclass(frozen=True, slots=True)
+class CaseCost:
+    """The means over one case's attempts. None is not known."""
+
+    tokens: float
+    dollars: float | None = None
+    seconds: float | None = None
+    spread: float | None = None  # the standard deviation of the attempts' cost, as a share of their mean
+
+
+@dataclass(frozen=True, slots=True)
 class CaseBaseline:
     """How one case did when it was recorded."""
 
@@ -45,7 +55,7 @@ class CaseBaseline:
     digest: str
     attempts: int
     passes: int
-    tokens: int  # per attempt
+    tokens: int  # per attempt, for the budget: with its share of the calls that a run makes once
     judge_tokens: int = 0
     per_round: int = 1  # attempts in each round of a gate run: more for a flaky case
     quarantine: datetime.date | None = None
@@ -54,6 +64,7 @@ class CaseBaseline:
     crashes: bool = False  # in every attempt
     samples: int = 0  # for a flaky case: the attempts after which the update chose to take more
     marked_critical: bool = False  # by its own `critical` field
+    cost: CaseCost | None = None  # None if it made no call and took no time, and in format 1
 
     @property
     def pass_count(self) -> PassCount:
@@ -72,6 +83,7 @@ class ModelUse:
     mean: Tokens
     api: str = ""
     host: str = ""
+    price: Price | None = None
 
 
 @dataclass(frozen=True)
@@ -102,6 +114,10 @@ class Baseline:
     @cached_property
     def score(self) -> Fraction:
         return mean_score(case.pass_count for case in self.cases.values())
+
+    @property
+    def prices(self) -> dict[str, Price]:
+        return {model: use.price for model, use in self.models.items() if use.price}
 
     @cached_property
     def needs_a_model(self) -> bool:

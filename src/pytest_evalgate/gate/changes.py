@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, CaseIdentity
+from pytest_evalgate.gate.cost import change_on_record
 from pytest_evalgate.gate.pass_rate import pass_rate
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.policy import DEFAULT_CATEGORY_DROP, DEFAULT_OVERALL_DROP, Policy, default_limit
@@ -77,6 +78,7 @@ def policy_changes(old: Policy, new: Policy, cases: Mapping[str, CaseIdentity]) 
     yield from _minimum_change("samples", old.samples, new.samples)
     yield from _limit_change("max_overall_drop", old.max_overall_drop, new.max_overall_drop, DEFAULT_OVERALL_DROP)
     yield from _limit_change("max_category_drop", old.max_category_drop, new.max_category_drop, DEFAULT_CATEGORY_DROP)
+    yield from _cost_limit_change(old.max_cost_rise, new.max_cost_rise)
 
     sizes = Counter(case.category for case in cases.values())
     for category in sorted({*old.category, *new.category}):
@@ -108,6 +110,24 @@ def _limit_change(
         yield Change(f"{setting} is now exactly {float(new):g}", lowers_bar=False)
     else:
         yield Change(f"{setting} {float(before):g} -> {float(new):g}", lowers_bar=new > before)
+
+
+def _cost_limit_change(old: float | None, new: float | None) -> Iterator[Change]:
+    if new == old:
+        return
+    if new is None:
+        yield Change("max_cost_rise is no longer set", lowers_bar=True)
+    elif old is None:
+        yield Change(f"max_cost_rise is now {new:g}", lowers_bar=False)
+    else:
+        yield Change(f"max_cost_rise {old:g} -> {new:g}", lowers_bar=new > old)
+
+
+def _cost_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
+    change = change_on_record(old, new)
+    if change and change.is_clearly_over(0):
+        is_limited = old.policy.max_cost_rise is not None and new.policy.max_cost_rise is not None
+        yield Change(change.describe(), lowers_bar=is_limited)
 
 
 def score_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
@@ -154,6 +174,7 @@ def baseline_changes(old: Baseline, new: Baseline) -> list[Change]:
     changes += policy_changes(old.policy, new.policy, new.cases)
     changes += score_changes(old, new)
     changes += _widened_limits(old, new)
+    changes += _cost_changes(old, new)
     changes += _model_call_changes(old, new)
     changes += new_crashes(old.cases, new.cases)
     failing = edited_and_failing(old.cases, new.cases)

@@ -14,6 +14,7 @@ from pytest_evalgate.gate.attempt import Attempt, Call, Outcome
 from pytest_evalgate.gate.hidden_errors import AttemptId, HiddenError, find_hidden_errors
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.policy import most_rounds
+from pytest_evalgate.gate.tokens import Price
 from pytest_evalgate.wording import unique
 
 
@@ -28,6 +29,7 @@ class RunSummary:
     other_calls: tuple[Call, ...] = ()  # the app's calls that belong to no attempt
     judge_calls: dict[str, tuple[Call, ...]] = field(default_factory=dict)  # by case
     notes: tuple[str, ...] = ()
+    prices: dict[str, Price] = field(default_factory=dict)  # of the run's models and the baseline's
 
 
 def combine(summaries: Sequence[RunSummary]) -> RunSummary:
@@ -36,11 +38,13 @@ def combine(summaries: Sequence[RunSummary]) -> RunSummary:
     other_calls: list[Call] = []
     judge_calls: dict[str, tuple[Call, ...]] = {}
     notes: list[str] = []
+    prices: dict[str, Price] = {}
     for summary in summaries:
         stopped += summary.stopped
         other_calls += summary.other_calls
         judge_calls |= summary.judge_calls
         notes += summary.notes
+        prices |= summary.prices
     return RunSummary(
         attempts=sum(summary.attempts for summary in summaries),
         tests_failed=max(summary.tests_failed for summary in summaries),
@@ -49,6 +53,7 @@ def combine(summaries: Sequence[RunSummary]) -> RunSummary:
         other_calls=tuple(other_calls),
         judge_calls=judge_calls,
         notes=tuple(unique(notes)),
+        prices=prices,
     )
 
 

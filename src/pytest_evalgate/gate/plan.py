@@ -59,6 +59,7 @@ class RunPlan:
     repeat: int  # attempts per critical case; in a flake hunt, per case
     cases: dict[str, CaseInfo]  # the whole suite, by id
     selected: tuple[str, ...]  # the cases to measure
+    only_for_the_judge: tuple[str, ...] = ()  # other cases, whose rulings an update is to fill in
     baseline: Baseline | None = None
     baseline_fault: str = ""  # why a file that exists can't be read
     base: BaseRef | None = None
@@ -71,6 +72,7 @@ class RunPlan:
     estimated_tokens: int | None = None
     shard: tuple[int, int] | None = None  # which share, of how many
     commit: str | None = None
+    tree: str | None = None  # git's hash of the tracked files, with any that are modified
     state: str | None = None  # a hash of the tracked files and the target; None outside git
     target: str = ""
     target_is_overridden: bool = False  # on the command line

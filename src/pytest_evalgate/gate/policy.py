@@ -33,6 +33,7 @@ class Policy:
     max_category_drop: float | None = None
     category: dict[str, CategoryLimits] = field(default_factory=dict)
     samples: int = DEFAULT_SAMPLES
+    max_cost_rise: float | None = None  # percent
 
     def limits_of(self, category: str) -> CategoryLimits:
         return self.category.get(category, CategoryLimits())

@@ -31,6 +31,17 @@ class Billing:
     usage: str = ""  # the provider's own figures, as JSON
 
 
+@dataclass(frozen=True, slots=True)
+class Price:
+    """A model's dollars per million tokens. It has no cache discount, so it doesn't depend on what ran before."""
+
+    input: float
+    output: float
+
+    def of(self, tokens: Tokens) -> float:
+        return (tokens.all_input * self.input + tokens.output * self.output) / 1_000_000
+
+
 def mean_tokens(calls: Sequence[Tokens]) -> Tokens:
     return Tokens(
         input=round(sum(call.input for call in calls) / len(calls)),

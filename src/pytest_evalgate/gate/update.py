@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_evalgate.gate.attempt import Attempt, Call, model_calls, total_tokens
-from pytest_evalgate.gate.baseline import FLAKY_PER_ROUND, Acceptance, Baseline, CaseBaseline, ModelUse
+from pytest_evalgate.gate.baseline import FLAKY_PER_ROUND, Acceptance, Baseline, CaseBaseline, CaseCost, ModelUse
 from pytest_evalgate.gate.changes import (
     Change,
     baseline_changes,
@@ -15,11 +15,12 @@ from pytest_evalgate.gate.changes import (
     policy_changes,
     score_changes,
 )
+from pytest_evalgate.gate.cost import NOTICEABLE_SECONDS, change_on_record, run_costs
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import CaseInfo, RunPlan
 from pytest_evalgate.gate.policy import Policy
 from pytest_evalgate.gate.ratchet import has_fallen, may_replace
-from pytest_evalgate.gate.tokens import Billing, mean_tokens
+from pytest_evalgate.gate.tokens import Billing, Price, mean_tokens
 from pytest_evalgate.gate.waivers import CACHE_CLEARED, unexcused_since_base, waived_text
 from pytest_evalgate.wording import unique
 
@@ -54,15 +55,17 @@ def _is_for_an_edit(old: Baseline, cases: Mapping[str, CaseInfo], policy: Policy
     return old.policy != policy
 
 
-def clears_cache(plan: RunPlan) -> bool:
-    """A reason that is not for an edit is about the app's answers, so those are asked for again."""
+def reason_is_about_the_app(plan: RunPlan) -> bool:
+    """A reason that comes with an edit is for that edit, and excuses no other case's score or cost."""
     if not plan.accept:
         return False
-    if plan.baseline is None:
-        return True
-    if plan.policy.samples > plan.baseline.policy.samples:
-        return False
-    return not _is_for_an_edit(plan.baseline, plan.cases, plan.policy, plan.accept)
+    return plan.baseline is None or not _is_for_an_edit(plan.baseline, plan.cases, plan.policy, plan.accept)
+
+
+def clears_cache(plan: RunPlan) -> bool:
+    """So that the app's answers are asked for again."""
+    raises_samples = plan.policy.samples > plan.baseline_samples
+    return reason_is_about_the_app(plan) and not raises_samples
 
 
 def plan_update(evidence: Evidence) -> Update:
@@ -77,12 +80,15 @@ def plan_update(evidence: Evidence) -> Update:
         requested_models=tuple(sorted({call.asked_for for call in model_calls(evidence.app_calls)})),
     )
 
+    if old and plan.policy.max_cost_rise is not None and not reason_is_about_the_app(plan):
+        new = _at_no_higher_cost(plan, old, new)
+
     if old is None:
         changes = [Change("added", lowers_bar=False, cases=plan.selected), *new_crashes({}, new.cases)]
     elif not plan.is_whole_suite:
         new = _with_figures_kept_from(old, new)
         changes = baseline_changes(old, new)
-    elif plan.accept or not plan.recorded or may_replace(old, new):
+    elif reason_is_about_the_app(plan) or not plan.recorded or may_replace(old, new):
         changes = baseline_changes(old, new)
     else:
         return _keep_pass_rates(plan, old, new)
@@ -90,6 +96,17 @@ def plan_update(evidence: Evidence) -> Update:
     if plan.accept:
         new = _with_reason(plan, new, changes)
     return Update(new, changes)
+
+
+def _at_no_higher_cost(plan: RunPlan, old: Baseline, new: Baseline) -> Baseline:
+    """Or rises within the limit would pile up."""
+    change = change_on_record(old, new)
+    if change is None or change.after <= change.before:
+        return new
+    cases = dict(new.cases)
+    for name, recorded in plan.recorded.items():
+        cases[name] = replace(cases[name], tokens=recorded.tokens, cost=recorded.cost)
+    return replace(new, cases=cases, models=new.models | old.models)
 
 
 def _with_reason(plan: RunPlan, new: Baseline, changes: Sequence[Change]) -> Baseline:
@@ -113,7 +130,10 @@ def _keep_pass_rates(plan: RunPlan, old: Baseline, measured: Baseline) -> Update
 
     if new == old:
         return Update(None, list(score_changes(old, measured)), kept_pass_rates=True)
-    return Update(new, baseline_changes(old, new), kept_pass_rates=True)
+    changes = baseline_changes(old, new)
+    if plan.accept:
+        new = _with_reason(plan, new, changes)
+    return Update(new, changes, kept_pass_rates=True)
 
 
 def _calls_are_stale(old: Baseline, new: Baseline) -> bool:
@@ -143,6 +163,7 @@ def measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
     # Calls from the app's own threads belong to no attempt, but the next estimate must cover them.
     shared_tokens = total_tokens(summary.other_calls) / max(len(evidence.attempts), 1)
 
+    costs = run_costs(evidence)
     measured = {}
     for name, tally in evidence.tallies.items():
         case = evidence.plan.cases[name]
@@ -162,8 +183,19 @@ def measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
             crashes=all(attempt.crashed for attempt in attempts),
             samples=evidence.plan.samples_taken(name) if tally.is_flaky else 0,
             marked_critical=case.marked_critical,
+            cost=_as_recorded(costs[name]),
         )
     return measured
+
+
+def _as_recorded(cost: CaseCost) -> CaseCost | None:
+    """With no more digits than matter, so that a line changes only when its case does."""
+    seconds = None if cost.seconds is None else round(cost.seconds, 2)
+    if not cost.tokens and (seconds or 0) < NOTICEABLE_SECONDS:
+        return None
+    dollars = None if cost.dollars is None else float(f"{cost.dollars:.6g}")
+    spread = None if cost.spread is None else round(cost.spread, 3)
+    return CaseCost(float(f"{cost.tokens:.6g}"), dollars, seconds, spread)
 
 
 def _fewest_answers(attempts: Sequence[Attempt], has_unowned_calls: bool) -> int | None:
@@ -177,9 +209,10 @@ def _model_use(evidence: Evidence) -> dict[str, ModelUse]:
     calls_by_model = defaultdict(list)
     for call in evidence.served_calls:
         calls_by_model[call.model].append(call)
-    return {model: _use_of(calls) for model, calls in sorted(calls_by_model.items())}
+    prices = evidence.summary_so_far.prices
+    return {model: _use_of(calls, prices.get(model)) for model, calls in sorted(calls_by_model.items())}
 
 
-def _use_of(calls: Sequence[Call]) -> ModelUse:
+def _use_of(calls: Sequence[Call], price: Price | None) -> ModelUse:
     billing = calls[0].billing or Billing()
-    return ModelUse(len(calls), mean_tokens([call.tokens for call in calls]), billing.api, billing.host)
+    return ModelUse(len(calls), mean_tokens([call.tokens for call in calls]), billing.api, billing.host, price)

@@ -1,6 +1,6 @@
 """The verdict: one pure function of the evidence, which carries its own baseline and policy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
@@ -75,13 +75,18 @@ def decide(evidence: Evidence) -> Verdict:
     )
 
 
-def as_proof_for(evidence: Evidence, commit: str | None) -> Evidence:
-    """The evidence, marked as incomplete unless it is from a whole gate run on this commit."""
+def as_proof_for(evidence: Evidence, commit: str | None, trees: Collection[str | None]) -> Evidence:
+    """The evidence, marked as incomplete unless it is from a whole gate run on this commit.
+
+    `trees` are the commit's own, and that of the files on disk.
+    """
     plan = evidence.plan
     if not plan.mode.can_allow_merge:
         problem = f"the stored run ({plan.kind}) is no merge verdict, and in CI only a gate run's pass counts"
     elif plan.commit != commit:
         problem = f"the stored run is of commit {str(plan.commit)[:12]}, but {str(commit)[:12]} is checked out"
+    elif plan.tree and plan.tree not in trees:
+        problem = "the stored run is of modified files that are no longer there"
     else:
         return evidence
     return replace(evidence, summary=replace(evidence.summary_so_far, stopped=(problem,)))

@@ -42,9 +42,10 @@ class CallRecord:
     def call(self) -> Call:
         return self._entry.call
 
-    def replayed(self, reading: Reading) -> None:
+    def replayed(self, reading: Reading, seconds_saved: float | None) -> None:
         call = self._call_for(reading.answer, reading.outcome or CallOutcome.ANSWERED, seconds=0.0)
-        self._write(LoggedCall(self.slot, replace(call, replayed=True, changed=False), reading.answer))
+        call = replace(call, replayed=True, changed=False, seconds_saved=seconds_saved)
+        self._write(LoggedCall(self.slot, call, reading.answer))
 
     def answered(self, answer: ModelResponse, outcome: CallOutcome, seconds: float) -> bool:
         """Returns False if the attempt was over by then."""

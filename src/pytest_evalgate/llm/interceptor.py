@@ -59,9 +59,8 @@ class CallInterceptor:
         """From the cache, or from a retry that we have made for the client already."""
         cached = self.services.replay.find(request, state, record.slot)
         if cached:
-            response, reading = cached
-            record.replayed(reading)
-            return response
+            record.replayed(cached.reading, cached.seconds)
+            return cached.response
         failure = record.log.take_retry_already_made(record.slot)
         if failure:
             record.failed(failure.fault)

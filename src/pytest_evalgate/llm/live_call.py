@@ -153,7 +153,9 @@ class LiveCall:
             self._learn_latency()
         # Replayed, a late answer would come at once, and the app might behave differently.
         if in_time:
-            self._services.replay.keep(self._request, self._state, self._record.slot, response, reading.answer)
+            call = self._record.call
+            seconds = 0.0 if call.overlapped else call.seconds
+            self._services.replay.keep(self._request, self._state, self._record.slot, response, reading.answer, seconds)
 
     def _record_fault(self, response: HttpResponse, reading: Reading) -> Fault:
         fault = fault_in(response, reading, self._request.model)

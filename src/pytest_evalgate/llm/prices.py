@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pytest_evalgate.gate.tokens import Billing, Tokens
+from pytest_evalgate.gate.tokens import Billing, Price, Tokens
 from pytest_evalgate.llm.providers.registry import FORMATS_BY_NAME
 
 if TYPE_CHECKING:
@@ -87,6 +87,16 @@ def price(call: BilledCall) -> float | None:
         with suppress(*_NOT_IN_THE_PRICE_LIST):
             return float(model.calc_price(usage, provider).total_price) or None
     return None
+
+
+def price_per_token(model: str, billing: Billing) -> Price | None:
+    """For a prompt of ordinary length."""
+    without_usage = Billing(billing.api, billing.host)
+    for_input = price(BilledCall(model, Tokens(input=1000), without_usage))
+    if for_input is None:
+        return None
+    for_both = price(BilledCall(model, Tokens(input=1000, output=1000), without_usage)) or for_input
+    return Price(round(1000 * for_input, 6), round(1000 * (for_both - for_input), 6))
 
 
 @lru_cache(maxsize=256)

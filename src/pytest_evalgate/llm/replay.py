@@ -15,6 +15,14 @@ from pytest_evalgate.masking import holds_a_secret
 from pytest_evalgate.store.cache import CachedResponse, ResponseCache, attempt_key
 
 
+class Replayed(NamedTuple):
+    """A response from the cache."""
+
+    response: HttpResponse
+    reading: Reading
+    seconds: float | None  # that it added to its attempt when it was live
+
+
 class _Place(NamedTuple):
     """Where in the cache a response belongs."""
 
@@ -38,7 +46,7 @@ class Replay:
         if self._saw_a_mock:
             yield "Some answers seem to come from a mock library, not over the network. They were not cached."
 
-    def find(self, request: ModelRequest, state: AttemptState | None, slot: str) -> tuple[HttpResponse, Reading] | None:
+    def find(self, request: ModelRequest, state: AttemptState | None, slot: str) -> Replayed | None:
         cache = self._cache
         if cache is None:
             return None
@@ -54,7 +62,7 @@ class Replay:
             response = HttpResponse(cached.status, cached.body, cached.headers)
             reading = read_response(request.wire_format, response)
             if reading.outcome:
-                return response, reading
+                return Replayed(response, reading, cached.seconds)
             cache.delete(place.key, slot_name)  # format 1 also kept 200s that were no answer
         if state and not request.wire_format.is_deterministic:
             state.log.record_cache_miss(lambda: cache.has_any(place.key))
@@ -67,6 +75,7 @@ class Replay:
         slot: str,
         response: HttpResponse,
         answer: ModelResponse,
+        seconds: float,
     ) -> None:
         place = self._place_for(request, state, slot)
         if self._cache is None or place is None:
@@ -77,7 +86,7 @@ class Replay:
         # A stream may split a secret over several events, so the joined text is searched too.
         if holds_a_secret(response.body.decode(errors="replace")) or holds_a_secret(answer.all_text):
             return
-        cached = CachedResponse(response.status, cacheable_headers(response.headers), response.body)
+        cached = CachedResponse(response.status, cacheable_headers(response.headers), response.body, seconds)
         self._cache.put(place.key, place.slot, cached)
 
     def _is_listed(self, request: ModelRequest) -> bool:

@@ -17,7 +17,6 @@ from pytest_evalgate.pytest_plugin.paths import has_path_arguments, path_of
 from pytest_evalgate.pytest_plugin.usage_errors import as_pytest_usage_error
 from pytest_evalgate.suite import files
 from pytest_evalgate.suite.names import RESERVED_MARKERS, marker_name
-from pytest_evalgate.suite.reader import Row, read_rows
 
 # The other options only tune a run.
 STARTING_OPTIONS = {
@@ -113,12 +112,17 @@ def _marker_selects_cases(config: pytest.Config, location: ProjectLocation, path
 
 
 def _case_markers(location: ProjectLocation, case_files: Sequence[Path]) -> set[str]:
+    from pytest_evalgate.suite.reader import CaseFileReader
+    from pytest_evalgate.suite.readers.renaming import Renaming, dotted_names
+    from pytest_evalgate.suite.readers.rows import Row
+
     rename = {}
     if isinstance(location.table.get("rename"), dict):
-        rename = {theirs: str(ours) for theirs, ours in location.table["rename"].items()}
+        rename = {theirs: str(ours) for theirs, ours in dotted_names(location.table["rename"]).items()}
+    renaming = Renaming(rename, _strings(location.table.get("extra")))
     names = {"critical", *_strings(location.table.get("critical"))}
     for path in case_files:
-        for row in read_rows(path, rename, extra=_strings(location.table.get("extra"))):
+        for row in CaseFileReader(path, renaming).rows():
             if isinstance(row, Row):
                 names.update(_strings(row.fields["category"]))
                 names.update(_strings(row.fields.get("tags")))
@@ -126,7 +130,8 @@ def _case_markers(location: ProjectLocation, case_files: Sequence[Path]) -> set[
 
 
 def _patterns(location: ProjectLocation) -> Sequence[str]:
-    return _strings(location.table.get("cases")) or files.DEFAULT_PATTERNS
+    written = _strings(location.table.get("cases"))
+    return [files.with_forward_slashes(pattern) for pattern in written] or files.DEFAULT_PATTERNS
 
 
 def _case_files(location: ProjectLocation) -> list[Path]:

@@ -26,6 +26,8 @@ def render(report: Report) -> str:
         "steps": report.next_steps,
         "rows": report.score_rows,
         "summary": f"{report.score_change} {report.usage_text}".strip(),
+        "warning": report.comparison.warning,
+        "comparison": report.comparison.rows(),
         "history": report.past_runs,
         "sections": report.sections.shown(),
         "statuses": get_args(CaseStatus),

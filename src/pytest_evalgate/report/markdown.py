@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from pytest_evalgate.report.cases import CaseResult, with_status
+from pytest_evalgate.report.comparison import ComparisonRow
 from pytest_evalgate.report.escape import clip, markdown_text, one_line
 from pytest_evalgate.report.model import Report
 from pytest_evalgate.report.next_steps import NextStep
@@ -14,6 +15,7 @@ FAILING_CASES_BYTES = 20_000
 SCORE_TABLE_BYTES = 8_000
 FLAKY_CASES_BYTES = 6_000
 REASONS_BYTES = 6_000
+COMPARISON_BYTES = 500
 LIST_BYTES = 3_800
 MAX_CELL_LENGTH = 400  # characters
 LONG_TABLE_ROWS = 50
@@ -22,12 +24,15 @@ LONG_TABLE_ROWS = 50
 def render(report: Report) -> str:
     mark = ":x:" if report.is_blocked else ":white_check_mark:"
     newly_fixed = [f"{case.name}: {case.passing_reply}" for case in with_status(report.cases, "newly fixed")]
+    warning = report.comparison.warning
     parts = [
         f"## {mark} evalgate: {report.headline}",
+        f":warning: **{markdown_text(warning)}**" if warning else "",
         _bullets([reason.message for reason in report.verdict.reasons], REASONS_BYTES),
         _within(LIST_BYTES, map(_next_step, report.next_steps), len(report.next_steps)),
         _score_table(report.score_rows),
         markdown_text(report.score_change),
+        _table(ComparisonRow._fields, report.comparison.rows(), COMPARISON_BYTES),
         _titled("Failing cases", _failing_table(report)),
         _titled("Flaky cases", _flaky_table(report)),
         _titled("Newly fixed", _bullets(newly_fixed, LIST_BYTES)),

@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from pytest_evalgate.gate.baseline import Baseline
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.status import BLOCKING
 from pytest_evalgate.gate.verdict import Verdict
+from pytest_evalgate.judged import RulingsUpdate
 from pytest_evalgate.opinion import Opinion
 from pytest_evalgate.report.cases import CaseResult, case_results, with_status
+from pytest_evalgate.report.comparison import Comparison, compare_with_baseline
 from pytest_evalgate.report.next_steps import NextStep, next_steps
 from pytest_evalgate.report.score_table import ScoreRow, score_change, score_rows
 from pytest_evalgate.report.sections import Sections, build_sections
@@ -27,6 +30,7 @@ class Report:
     next_steps: Sequence[NextStep]
     score_rows: list[ScoreRow]
     score_change: str
+    comparison: Comparison
     usage: Usage
     usage_text: str
     cases: Sequence[CaseResult]
@@ -34,6 +38,8 @@ class Report:
     sections: Sections
     past_runs: Sequence[PastRun]
     last_passing_replies: Mapping[str, str]  # for the cases that have no pass in this run
+    baseline_to_write: Baseline | None
+    rulings: RulingsUpdate | None  # to write with it
 
     @property
     def is_blocked(self) -> bool:
@@ -41,7 +47,11 @@ class Report:
 
 
 def build_report(
-    evidence: Evidence, verdict: Verdict, opinions: Sequence[Opinion] = (), history: History | None = None
+    evidence: Evidence,
+    verdict: Verdict,
+    opinions: Sequence[Opinion] = (),
+    history: History | None = None,
+    rulings: RulingsUpdate | None = None,
 ) -> Report:
     opinions = sorted(opinions, key=lambda opinion: opinion.case)
     cases = case_results(evidence, verdict)
@@ -52,25 +62,31 @@ def build_report(
         never_passed = [case.name for case in cases if case.tally.attempts and not case.tally.passes]
         past_runs = history.past_runs()
         last_passing_replies = history.last_passing_replies(evidence.plan, never_passed)
+    baseline_to_write = verdict.new_baseline
+    if rulings and rulings.is_changed:
+        baseline_to_write = verdict.new_baseline or evidence.plan.baseline
     return Report(
         evidence=evidence,
         verdict=verdict,
         opinions=opinions,
-        headline=_headline(evidence.plan, verdict),
-        next_steps=next_steps(evidence, verdict, cases),
+        headline=_headline(evidence.plan, verdict, baseline_to_write is not None),
+        next_steps=next_steps(evidence, verdict, cases, baseline_to_write is not None),
         score_rows=score_rows(evidence, verdict),
         score_change=score_change(evidence, verdict),
+        comparison=compare_with_baseline(evidence, opinions),
         usage=usage,
         usage_text=describe_usage(evidence, usage),
         cases=cases,
         failing_cases=with_status(cases, *BLOCKING, "newly failing"),
-        sections=build_sections(evidence, verdict, opinions),
+        sections=build_sections(evidence, verdict, opinions, rulings),
         past_runs=past_runs,
         last_passing_replies=last_passing_replies,
+        baseline_to_write=baseline_to_write,
+        rulings=rulings,
     )
 
 
-def _headline(plan: RunPlan, verdict: Verdict) -> str:
+def _headline(plan: RunPlan, verdict: Verdict, is_baseline_written: bool) -> str:
     if plan.hunt:
         return "partial: a flake hunt is no merge verdict"
     if not plan.mode.uses_baseline:
@@ -78,7 +94,7 @@ def _headline(plan: RunPlan, verdict: Verdict) -> str:
     if plan.mode.writes_baseline:
         if verdict.reasons:
             return f"{verdict.name}: the update is refused"
-        return "baseline written" if verdict.new_baseline else "baseline left as it was"
+        return "baseline written" if is_baseline_written else "baseline left as it was"
     if verdict.reasons:
         return f"{verdict.name}: the merge is blocked"
     if plan.shard:

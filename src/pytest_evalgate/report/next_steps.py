@@ -26,7 +26,9 @@ class NextStep(NamedTuple):
     command: str = ""
 
 
-def next_steps(evidence: Evidence, verdict: Verdict, cases: Sequence[CaseResult]) -> list[NextStep]:
+def next_steps(
+    evidence: Evidence, verdict: Verdict, cases: Sequence[CaseResult], is_baseline_written: bool
+) -> list[NextStep]:
     plan = evidence.plan
     steps = _fix_the_app(plan, verdict.reasons, cases) + _other_fixes(verdict.reasons)
     if plan.mode.writes_baseline and any(name not in plan.recorded for name in evidence.failed_critical_cases):
@@ -36,7 +38,7 @@ def next_steps(evidence: Evidence, verdict: Verdict, cases: Sequence[CaseResult]
         advice = "If the stricter grading is the cause, fix the checks that it shows up, and record the baseline again:"
         steps = [step for step in steps if step.command != accept_command(plan)]
         steps.append(NextStep(advice, accept_command(plan)))
-    if verdict.new_baseline:
+    if is_baseline_written:
         steps.append(NextStep("Commit the baseline. The gate is:", f"{plan.command} --evalgate"))
     if verdict.clearly_better:
         steps.append(NextStep("This run is clearly better than the baseline. Lock it in:", update_command(plan)))

@@ -1,14 +1,16 @@
 """What a reader should know besides the verdict."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pytest_evalgate.gate.attempt import model_calls
 from pytest_evalgate.gate.estimate import estimate
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.verdict import Verdict
+from pytest_evalgate.judged import RulingsUpdate
 from pytest_evalgate.llm.stop_reasons import is_abnormal
+from pytest_evalgate.opinion import Opinion
 from pytest_evalgate.report.limit_notes import limit_notes
 from pytest_evalgate.wording import count, first_few, unique
 
@@ -38,6 +40,14 @@ def is_blocked_against_format_1(plan: RunPlan, verdict: Verdict) -> bool:
     return plan.baseline is not None and plan.baseline.has_format_1_scores
 
 
+def judge_notes(plan: RunPlan, opinions: Sequence[Opinion], rulings: RulingsUpdate | None) -> Iterator[str]:
+    if rulings and rulings.kept_old_rulings:
+        yield "The judge's old rulings stay on record, as its rate is clearly lower. A reason records the new ones."
+    not_comparable = sum(1 for opinion in opinions if opinion.passed is not None and opinion.baseline is None)
+    if not_comparable and plan.mode.can_allow_merge:
+        yield f"The baseline has no ruling by this judge on {count(not_comparable, 'case')}. An update fills them in."
+
+
 def budget_notes(plan: RunPlan) -> Iterator[str]:
     if plan.budget is None:
         return
@@ -55,6 +65,9 @@ def _about_calls(evidence: Evidence) -> Iterator[str]:
     models_now = sorted({call.model for call in calls})
     if models_before and any(model not in models_before for model in models_now):
         yield f"The model changed: the baseline used {first_few(models_before)}; this run used {first_few(models_now)}."
+
+    if evidence.plan.policy.max_cost_rise is not None and not (models_before or evidence.plan.mode.writes_baseline):
+        yield "max_cost_rise limits nothing, as the baseline has no intercepted model call."
 
     guessed = sum(call.guessed for call in calls)
     if guessed:

@@ -8,8 +8,9 @@ from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.ratchet import own_noise
 from pytest_evalgate.gate.verdict import Verdict
 from pytest_evalgate.gate.waivers import reasons_since_base
+from pytest_evalgate.judged import RulingsUpdate
 from pytest_evalgate.opinion import Opinion
-from pytest_evalgate.report.notes import run_notes
+from pytest_evalgate.report.notes import judge_notes, run_notes
 from pytest_evalgate.wording import count, unique
 
 
@@ -33,12 +34,15 @@ class Sections(NamedTuple):
         return [section for section in self if section.items]
 
 
-def build_sections(evidence: Evidence, verdict: Verdict, opinions: Sequence[Opinion]) -> Sections:
+def build_sections(
+    evidence: Evidence, verdict: Verdict, opinions: Sequence[Opinion], rulings: RulingsUpdate | None
+) -> Sections:
+    notes = [*run_notes(evidence, verdict), *judge_notes(evidence.plan, opinions, rulings)]
     return Sections(
         changes=_changes(evidence.plan, verdict),
         quarantine=_quarantine(evidence.plan),
         advice=_advice(opinions),
-        notes=Section("Notes", run_notes(evidence, verdict), is_warning=True),
+        notes=Section("Notes", notes, is_warning=True),
     )
 
 

@@ -8,6 +8,7 @@ from tabulate import tabulate
 
 from pytest_evalgate.gate.attempt import Outcome
 from pytest_evalgate.report.cases import CaseResult, repeated_errors
+from pytest_evalgate.report.comparison import ComparisonRow
 from pytest_evalgate.report.escape import clip, console_line, console_text
 from pytest_evalgate.report.model import Report
 from pytest_evalgate.report.score_table import ScoreRow, problems_first
@@ -57,6 +58,7 @@ class _Screen:
     def lines(self) -> Iterator[Line]:
         report = self._report
         yield from self._score_table()
+        yield from self._comparison_table()
         yield from self._failing_cases()
         for section in report.sections.shown():
             yield from self._wrapped(f"{section.title}:")
@@ -64,6 +66,7 @@ class _Screen:
         if report.evidence.attempts:
             yield from self._wrapped(f"{report.score_change} {report.usage_text}".strip())
             yield Line("")
+        yield from self._wrapped(report.comparison.warning, colour="yellow")
         yield from self._verdict()
 
     def _verdict(self) -> Iterator[Line]:
@@ -96,6 +99,15 @@ class _Screen:
             yield Line(text, "" if row.verdict == "ok" else "red")
         if len(shown) < len(categories):
             yield Line(f" ... and {len(categories) - len(shown):,} more categories (-v shows all)")
+        yield Line("")
+
+    def _comparison_table(self) -> Iterator[Line]:
+        rows = self._report.comparison.rows()
+        if not rows:
+            return
+        alignment = ("left", "right", "right", "right")
+        table = tabulate(rows, ComparisonRow._fields, "presto", colalign=alignment, disable_numparse=True)
+        yield from map(Line, table.splitlines())
         yield Line("")
 
     def _failing_cases(self) -> Iterator[Line]:

@@ -7,6 +7,7 @@ from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.reason import Reason
 from pytest_evalgate.gate.scores import GroupScore
 from pytest_evalgate.report.cases import CaseResult
+from pytest_evalgate.report.comparison import Comparison
 from pytest_evalgate.report.model import Report
 
 FORMAT = 1
@@ -15,6 +16,7 @@ FORMAT = 1
 def verdict_json(report: Report) -> dict[str, Any]:
     plan = report.evidence.plan
     verdict = report.verdict
+    judged = report.comparison.judged
     return {
         "format": FORMAT,
         "verdict": verdict.name,
@@ -29,6 +31,8 @@ def verdict_json(report: Report) -> dict[str, Any]:
         "categories": {group.category: _scores(group, plan) for group in verdict.categories},
         "cases": {case.name: _case(case) for case in report.cases},
         "usage": _usage(report),
+        "judged": {"score": _number(judged.score), "baseline": _number(judged.baseline)},
+        "per_attempt": _per_attempt(report.comparison),
         "quarantine": list(report.sections.quarantine.items),
         "yardstick": list(report.sections.changes.items),
         "advice": {opinion.case: {"passed": opinion.passed, "reason": opinion.reason} for opinion in report.opinions},
@@ -57,6 +61,11 @@ def _number(points: Fraction | None) -> float | None:
 def _case(case: CaseResult) -> dict[str, Any]:
     tally = case.tally
     return {"attempts": tally.attempts, "passes": tally.passes, "errors": tally.errors, "status": case.status}
+
+
+def _per_attempt(comparison: Comparison) -> dict[str, Any]:
+    figures = zip(comparison.now._fields, comparison.before, comparison.now, strict=True)
+    return {name: {"baseline": before, "now": now} for name, before, now in figures}
 
 
 def _usage(report: Report) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import threading
 import traceback
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_evalgate.gate.attempt import Attempt, CallOutcome, Outcome
@@ -13,16 +12,17 @@ from pytest_evalgate.llm.faults import Fault
 from pytest_evalgate.llm.interceptor import CHECK_CALLED_A_MODEL
 from pytest_evalgate.llm.stop_reasons import is_abnormal
 from pytest_evalgate.masking import excerpt
-from pytest_evalgate.runner.app import App, all_tool_calls, known_tool_calls
+from pytest_evalgate.runner.app import App
 from pytest_evalgate.runner.context import RunContext
 from pytest_evalgate.runner.executors import TimeoutInterrupt
 from pytest_evalgate.runner.outages import Outage, is_outage
 from pytest_evalgate.runner.reply_source import uses_part_of_a_stream, was_cut_off
 from pytest_evalgate.runner.to_reply import UnusableReply
+from pytest_evalgate.runner.tool_calls import known_tool_calls, with_all_tool_calls, with_own_tool_calls
 from pytest_evalgate.runner.trace import MAX_TEXT, build_trace
 from pytest_evalgate.stopping import Stop
 from pytest_evalgate.store.cache import attempt_key
-from pytest_evalgate.suite.case import Case
+from pytest_evalgate.suite.case import Case, Turn
 from pytest_evalgate.suite.checks.error import CheckError
 from pytest_evalgate.suite.checks.grader import Grader
 from pytest_evalgate.suite.reply import TargetReply
@@ -43,6 +43,14 @@ class AttemptResult(NamedTuple):
     output: dict[str, str]  # by stream
 
 
+class _Asked(NamedTuple):
+    """How far the app got."""
+
+    replies: list[TargetReply]  # one for each turn
+    turn_ends: list[int]  # the number of intercepted tool calls after each turn
+    exception: BaseException | None = None
+
+
 class _Ending(NamedTuple):
     """How an attempt ended."""
 
@@ -61,7 +69,7 @@ class AttemptRunner:
         pattern_timeout = min(MAX_PATTERN_SECONDS, settings.timeout / 2)
         self._app = app
         self._context = context
-        self._grader = Grader(context.project.custom_checks, settings.reply_field, pattern_timeout)
+        self._grader = Grader(context.project.custom_checks, settings.reply_field, pattern_timeout, settings.every_case)
         self._outages_in_a_row = 0
         self._timeouts_in_a_row = 0
 
@@ -71,7 +79,7 @@ class AttemptRunner:
 
     def run(self, job: Job, state: AttemptState) -> AttemptResult:
         case = self._context.project.suite.entries[job.case].case
-        replies, exception = self._ask(case, state)
+        replies, turn_ends, exception = self._ask(case, state)
         faults = _unexcused_faults(state, app_raised=exception is not None)
         if faults:  # whatever the app made of them
             problems = unique(fault.message for fault in faults)
@@ -79,7 +87,7 @@ class AttemptRunner:
         elif exception:
             ending = _ending_for_exception(exception, had_an_answer=bool(state.log.answers))
         else:
-            ending = self._check(case, replies, state)
+            ending = self._check(case, replies, turn_ends, state)
         if ending.outcome == Outcome.FAIL:
             ending = ending._replace(problems=[*ending.problems, *_abnormal_stops(replies, state)])
         self._stop_after_too_many_outages(ending)
@@ -95,29 +103,35 @@ class AttemptRunner:
             self._context.stop.set(Stop(f"{MAX_TIMEOUTS_IN_A_ROW} attempts in a row {problem}"))
         return _result(job, state, [], _Ending(Outcome.ERROR, [problem]))
 
-    def _ask(self, case: Case, state: AttemptState) -> tuple[list[TargetReply], BaseException | None]:
-        """The reply to each turn, as far as the app got, and the exception that stopped it."""
+    def _ask(self, case: Case, state: AttemptState) -> _Asked:
         replies = []
+        turn_ends = []
         try:
             for reply in self._app.replies_to(case, state):
                 replies.append(reply)
+                if case.turns:
+                    turn_ends.append(len(state.log.tool_calls))
         except BaseException as error:
             _raise_if_meant_for_the_run(error)
-            return replies, error
+            return _Asked(replies, turn_ends, error)
         finally:
             self._context.interceptor.end_attempt(state)
         state.log.abandon_unused_parts(lambda part: uses_part_of_a_stream(replies, part))
         if not state.log.calls:  # then the app's own latency is all there is to adapt to
             self._context.concurrency.record_response("", state.timer.seconds, len(replies[-1].text) // 4)
-        return replies, None
+        return _Asked(replies, turn_ends)
 
-    def _check(self, case: Case, replies: Sequence[TargetReply], state: AttemptState) -> _Ending:
-        last = replies[-1]
-        if case.must_call or case.must_not_call or case.checks:
-            last = replace(last, tool_calls=all_tool_calls(replies, state.log))
+    def _check(self, case: Case, replies: Sequence[TargetReply], turn_ends: list[int], state: AttemptState) -> _Ending:
+        all_checks = self._grader.checks_of(case)
+        graded = replies
+        if any(checks.has_tool_checks or checks.checks for checks in all_checks):
+            graded = with_all_tool_calls(replies, state.log)
+        failures: list[str] = []
         try:
             with working_for(state, Role.CHECK):
-                failures = self._grader.failures(case, [*replies[:-1], last])
+                if case.checked_turns:
+                    failures += self._grader.turn_failures(case, with_own_tool_calls(replies, state.log, turn_ends))
+                failures += self._grader.failures(case, graded)
         except CheckError as error:
             return _Ending(Outcome.ERROR, [str(error)])
         except BaseException as error:
@@ -126,7 +140,9 @@ class AttemptRunner:
                 return _Ending(Outcome.ERROR, [f"a check raised {_describe(error)}"], error)
         if state.check_called_a_model:
             return _Ending(Outcome.ERROR, [CHECK_CALLED_A_MODEL])
-        if not case.has_a_positive_check and was_cut_off(last, state.log.answers):
+        on_the_last_reply = [*all_checks, *(turn for turn in case.turns[-1:] if isinstance(turn, Turn))]
+        asks_for_something = any(checks.has_a_positive_check for checks in on_the_last_reply)
+        if not asks_for_something and was_cut_off(replies[-1], state.log.answers):
             failures.append(CUT_OFF)
         return _Ending(Outcome.FAIL if failures else Outcome.PASS, failures)
 
@@ -196,6 +212,6 @@ def _result(job: Job, state: AttemptState, replies: Sequence[TargetReply], endin
         seconds=round(state.timer.seconds, 4),
         calls=state.log.calls,
         crashed=ending.crashed,
-        trace=build_trace(replies, known_tool_calls(replies, state.log), ending.exception),
+        trace=build_trace(replies, known_tool_calls(replies, state.log.tool_calls), ending.exception),
     )
     return AttemptResult(attempt, {stream: excerpt(text, MAX_TEXT) for stream, text in state.output.items()})

@@ -32,13 +32,13 @@ class _Finished(NamedTuple):
 
 
 class SharedLoop:
-    """Runs on a thread of its own. At `concurrency = 1` it runs on the caller's, one attempt at a time."""
+    """Runs on a thread of its own, or else on the caller's, one attempt at a time."""
 
-    def __init__(self, context: RunContext) -> None:
+    def __init__(self, context: RunContext, has_a_thread: bool) -> None:
         self._context = context
         self._loop = _idle_loops.pop() if _idle_loops else _new_loop()
         self._thread = None
-        if context.project.settings.concurrency != 1:
+        if has_a_thread:
             self._thread = threading.Thread(target=self._run_until_closed, name="evalgate-loop", daemon=True)
             self._thread.start()
 

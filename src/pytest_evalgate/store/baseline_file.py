@@ -1,6 +1,7 @@
 """The baseline as JSON with one line per case, so that its diff can be reviewed."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -9,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.gate.baseline import MAX_PER_ROUND, Baseline, CaseBaseline, suite_hash
 from pytest_evalgate.gate.policy import DEFAULT_SAMPLES
+from pytest_evalgate.opinion import Ruling
 from pytest_evalgate.store.migrations import baseline_from_format_1
 
 FORMAT = 2
@@ -21,7 +23,7 @@ class NewerFormat(UsageError):
     """The file is from a later release, and this one must never overwrite it."""
 
 
-def format_baseline(baseline: Baseline) -> str:
+def format_baseline(baseline: Baseline, rulings: Mapping[str, Ruling]) -> str:
     one_line_values = {
         "format": FORMAT,
         **_totals(baseline),
@@ -33,7 +35,7 @@ def format_baseline(baseline: Baseline) -> str:
         one_line_values["has_format_1_scores"] = True
     models = [_member(name, asdict(use)) for name, use in baseline.models.items()]
     accepted = [_to_json(asdict(entry)) for entry in baseline.accepted]
-    cases = [_member(name, _without_defaults(case)) for name, case in sorted(baseline.cases.items())]
+    cases = [_member(name, _line(case, rulings.get(name))) for name, case in sorted(baseline.cases.items())]
 
     members = [_member(name, value) for name, value in one_line_values.items()]
     members.append('"models": {' + _one_per_line(models) + "}")
@@ -52,8 +54,27 @@ def _one_per_line(items: list[str]) -> str:
     return "\n    " + ",\n    ".join(items) + "\n  "
 
 
-def _without_defaults(case: CaseBaseline) -> dict[str, Any]:
-    return {name: getattr(case, name) for name, default in _CASE_DEFAULTS.items() if getattr(case, name) != default}
+def _line(case: CaseBaseline, ruling: Ruling | None) -> dict[str, Any]:
+    line = {name: getattr(case, name) for name, default in _CASE_DEFAULTS.items() if getattr(case, name) != default}
+    if case.cost:
+        line["cost"] = asdict(case.cost)
+    if ruling:
+        line["ruling"] = {"judge": ruling.judge, "passed": ruling.passed}
+    return line
+
+
+def parse_rulings(content: bytes) -> dict[str, Ruling]:
+    """Read apart from the baseline, so that the gate never gets them. A file that can't be read has none."""
+    if b'"ruling"' not in content:
+        return {}
+    rulings = {}
+    try:
+        for name, line in json.loads(content)["cases"].items():
+            if "ruling" in line:
+                rulings[name] = Ruling(line["digest"], line["ruling"]["judge"], line["ruling"]["passed"] is True)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return {}
+    return rulings
 
 
 def _totals(baseline: Baseline) -> dict[str, object]:

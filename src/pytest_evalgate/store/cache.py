@@ -13,6 +13,7 @@ class CachedResponse(NamedTuple):
     status: int
     headers: dict[str, str]  # by lower-case name
     body: bytes
+    seconds: float | None = None  # that it added to its attempt; format 1 didn't say
 
 
 def attempt_key(epoch: str, case: str, number: int) -> str:
@@ -28,12 +29,12 @@ class ResponseCache:
         database.write("DELETE FROM replies WHERE stored < ?", time.time() - days * SECONDS_A_DAY)
 
     def get(self, key: str, request: str) -> CachedResponse | None:
-        query = "SELECT status, content_type, headers, body FROM replies WHERE attempt = ? AND request = ?"
+        query = "SELECT status, content_type, headers, body, seconds FROM replies WHERE attempt = ? AND request = ?"
         rows = self._database.read(query, key, request)
         if not rows:
             return None
-        status, content_type, other_headers, body = rows[0]
-        return CachedResponse(status, {"content-type": content_type, **json.loads(other_headers)}, body)
+        status, content_type, other_headers, body, seconds = rows[0]
+        return CachedResponse(status, {"content-type": content_type, **json.loads(other_headers)}, body, seconds)
 
     def delete(self, key: str, request: str) -> None:
         self._database.write("DELETE FROM replies WHERE attempt = ? AND request = ?", key, request)
@@ -46,4 +47,4 @@ class ResponseCache:
         content_type = other_headers.pop("content-type", "")
         row = (key, request, time.time(), content_type, response.body, response.status, json.dumps(other_headers))
         # The first response stays: a second run must not replace one that failed its case.
-        self._database.write("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
+        self._database.write("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row, response.seconds)

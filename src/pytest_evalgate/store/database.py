@@ -26,6 +26,7 @@ UPGRADES = {
     2: [
         "ALTER TABLE replies ADD COLUMN status INTEGER NOT NULL DEFAULT 200",
         "ALTER TABLE replies ADD COLUMN headers TEXT NOT NULL DEFAULT '{}'",
+        "ALTER TABLE replies ADD COLUMN seconds REAL",
         "ALTER TABLE reds RENAME TO old_reds",
         "CREATE TABLE reds (state TEXT, verdict TEXT, at REAL, cases TEXT, models TEXT, "
         "PRIMARY KEY (state, cases, models))",

@@ -18,6 +18,7 @@ class Checkout(NamedTuple):
     commit: str | None = None
     tree: str | None = None  # git's hash of the tracked files as they are on disk; None if that isn't what runs
     folder: str = ""  # of the project, from the top of the repository
+    committed_tree: str | None = None
 
 
 def _git(root: Path, *arguments: str, environment: Mapping[str, str] | None = None) -> bytes | None:
@@ -37,10 +38,10 @@ def checkout(root: Path) -> Checkout:
     is_tracked = _git(root, "ls-files", "pyproject.toml")
     status = _git(root, "status", "--porcelain=v2", "--untracked-files=no")
     if not is_tracked or status is None or _MODIFIED_SUBMODULE.search(status):
-        return Checkout(commit, None, folder)
+        return Checkout(commit, None, folder, tree)
     if status:
-        return Checkout(commit, _tree_on_disk(root), folder)
-    return Checkout(commit, tree, folder)
+        return Checkout(commit, _tree_on_disk(root), folder, tree)
+    return Checkout(commit, tree, folder, tree)
 
 
 def _tree_on_disk(root: Path) -> str | None:

@@ -135,8 +135,8 @@ class History:
 
 
 def _failing_attempts(evidence: Evidence, verdict: Verdict) -> Iterator[Attempt]:
-    """Those of the cases that the verdict is most likely about."""
-    for statuses in (("failed", "flaky"), ("newly failing",), ("tolerated",)):
+    """Those of the cases that the verdict is most likely about. A rise in cost is about them all."""
+    for statuses in (("failed", "flaky"), ("newly failing",), ("tolerated",), ("passed",)):
         names = [name for name, status in verdict.case_statuses.items() if status in statuses]
         for name in names:
             yield from evidence.by_case[name]

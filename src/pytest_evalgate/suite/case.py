@@ -5,18 +5,28 @@ import unicodedata
 from functools import lru_cache
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from pytest_evalgate.suite.dates import parse_date
 from pytest_evalgate.suite.names import category_name
 from pytest_evalgate.suite.other_notations import refuse_list_as_text, refuse_slashes
 from pytest_evalgate.suite.patterns import compile_pattern, compile_schema
 from pytest_evalgate.suite.strict import Names, StrictModel, as_tuple
 from pytest_evalgate.suite.typography import is_blank
 
-PHRASE_CHECKS = ("must_contain", "must_contain_any", "must_not_contain")
-LIST_CHECKS = (*PHRASE_CHECKS, "must_match", "must_not_match", "must_call", "must_not_call")
-CHECKS = (*LIST_CHECKS, "equals", "max_words", "fields", "json_schema", "checks")
-POSITIVE_CHECKS = ("must_contain", "must_contain_any", "must_match", "must_call", "fields", "json_schema", "checks")
+POSITIVE_CHECKS = (
+    *("must_contain", "must_contain_any", "must_match", "must_call", "must_call_in_order"),
+    *("fields", "json_schema", "checks"),
+)
 MAX_NAME_LENGTH = 200
 
 
@@ -35,7 +45,7 @@ def _number_as_text(value: Any) -> Any:
 
 def _text_as_date(value: Any) -> Any:
     if isinstance(value, str):
-        return datetime.date.fromisoformat(value)
+        return parse_date(value)
     return value
 
 
@@ -114,15 +124,12 @@ Tools = Annotated[
 ]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_whole_float_as_int)]
 Label = Annotated[str, BeforeValidator(_number_as_text, json_schema_input_type=str | int)]
+Reference = Annotated[str, BeforeValidator(_number_as_text, json_schema_input_type=str | float)]
 
 
-class Case(StrictModel):
-    """One line of a pytest-evalgate case file."""
+class Checks(StrictModel):
+    """What must hold for a reply."""
 
-    id: Label = Field(default="", description="Unique in the suite. Default: derived from the input.")
-    category: Label = Field(default="", description="Default: the file's stem.")
-    input: Any = Field(default=None, description="Any JSON value, handed to the target as written.")
-    turns: Names = Field(default=(), description="Instead of input: the user's messages in a conversation.")
     must_contain: Phrases = Field(default=(), description="The reply has all of these phrases.")
     must_contain_any: Phrases = Field(default=(), description="The reply has at least one of these phrases.")
     must_not_contain: Phrases = Field(default=(), description="The reply has none of these phrases.")
@@ -134,8 +141,78 @@ class Case(StrictModel):
     json_schema: dict[str, Any] | None = Field(default=None, description="A JSON Schema for the reply.")
     must_call: Tools = Field(default=(), description="Tools that must be called, each as often as it is listed.")
     must_not_call: Tools = Field(default=(), description="Tools that must not be called.")
+    must_call_in_order: Tools = Field(default=(), description="Tools that must be called in this order, among others.")
     checks: dict[str, Any] | None = Field(default=None, description="Custom checks, with their arguments.")
+
+    @field_validator("must_not_match")
+    @classmethod
+    def _valid_bans(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:  # a required pattern that is wrong fails where it can be seen; a ban would just pass
+            refuse_slashes(pattern, even_without_flags=True)
+        return patterns
+
+    @field_validator("json_schema")
+    @classmethod
+    def _valid_schema(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
+        if schema:
+            compile_schema(schema)
+        return schema
+
+    @field_validator("equals")
+    @classmethod
+    def _can_pass(cls, expected: Any) -> Any:
+        if isinstance(expected, str) and is_blank(expected):
+            raise ValueError("an empty phrase can never pass. Fill it in or remove it.")
+        return expected
+
+    @property
+    def has_a_check(self) -> bool:
+        has_a_ban = self.must_not_contain or self.must_not_match or self.must_not_call
+        return self.has_a_positive_check or self.max_words is not None or bool(has_a_ban)
+
+    @property
+    def has_a_positive_check(self) -> bool:
+        """Whether it asks for something. A reply that says nothing much passes any ban."""
+        return self.equals is not None or any(getattr(self, name) for name in POSITIVE_CHECKS)
+
+    @property
+    def has_tool_checks(self) -> bool:
+        return bool(self.must_call or self.must_not_call or self.must_call_in_order)
+
+
+class Turn(Checks):
+    """A user's message in a conversation, with checks on the reply to it."""
+
+    input: Label
+
+
+class EveryCase(Checks):
+    """What the settings add to each case."""
+
+    rubric: str | None = Field(default=None, min_length=1)
+
+
+def _kind_of_turn(turn: Any) -> str:
+    return "<object>" if isinstance(turn, dict | Turn) else "<text>"
+
+
+Turns = Annotated[
+    tuple[
+        Annotated[Annotated[Label, Tag("<text>")] | Annotated[Turn, Tag("<object>")], Discriminator(_kind_of_turn)], ...
+    ],
+    BeforeValidator(as_tuple, json_schema_input_type=str | list[str | Turn]),
+]
+
+
+class Case(Checks):
+    """One line of a pytest-evalgate case file."""
+
+    id: Label = Field(default="", description="Unique in the suite. Default: derived from the input.")
+    category: Label = Field(default="", description="Default: the file's stem.")
+    input: Any = Field(default=None, description="Any JSON value, handed to the target as written.")
+    turns: Turns = Field(default=(), description="Instead of input: the user's messages in a conversation.")
     rubric: str | None = Field(default=None, min_length=1, description="A question for the judge. Advice only.")
+    reference: Reference = Field(default="", description="An answer that is known to be right, for the judge.")
     critical: bool = Field(default=False, description="This case must pass every attempt, whatever its category.")
     quarantine: Quarantine | None = Field(default=None, description="Score a critical case as non-critical.")
     tags: Names = Field(default=(), description="More pytest markers.")
@@ -154,38 +231,23 @@ class Case(StrictModel):
     def _valid_category(cls, written: str) -> str:
         return _valid_name(category_name(written))
 
-    @field_validator("must_not_match")
-    @classmethod
-    def _valid_bans(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
-        for pattern in patterns:  # a required pattern that is wrong fails where it can be seen; a ban would just pass
-            refuse_slashes(pattern, even_without_flags=True)
-        return patterns
-
-    @field_validator("json_schema")
-    @classmethod
-    def _valid_schema(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
-        if schema:
-            compile_schema(schema)
-        return schema
-
     @model_validator(mode="after")
-    def _can_pass_and_fail(self) -> Self:
+    def _can_pass_and_fail(self, info: ValidationInfo) -> Self:
+        """The context is the `every_case` setting."""
         has_input = "input" in self.model_fields_set
         if has_input == bool(self.turns):
             raise ValueError("a case needs either `input` or `turns`. Give one of them.")
-        if isinstance(self.equals, str) and is_blank(self.equals):
-            raise ValueError("equals: an empty phrase can never pass. Fill it in or remove it.")
-        if not self.has_a_positive_check and not self._has_a_ban_or_limit():
-            problem = "this case has no check and could never fail. Add one, such as `must_contain`."
-            if self.rubric:
-                problem = f"a rubric is only advice, so {problem}"
-            raise ValueError(problem)
-        return self
+        if self.has_a_check or any(checks.has_a_check for checks in (*self.checked_turns, info.context) if checks):
+            return self
+        problem = "this case has no check and could never fail. Add one, such as `must_contain`."
+        if self.rubric:
+            problem = f"a rubric is only advice, so {problem}"
+        raise ValueError(problem)
 
     @property
-    def has_a_positive_check(self) -> bool:
-        """Whether it asks for something. A reply that says nothing much passes any ban."""
-        return self.equals is not None or any(getattr(self, name) for name in POSITIVE_CHECKS)
+    def turn_inputs(self) -> list[str]:
+        return [turn if isinstance(turn, str) else turn.input for turn in self.turns]
 
-    def _has_a_ban_or_limit(self) -> bool:
-        return self.max_words is not None or bool(self.must_not_contain or self.must_not_match or self.must_not_call)
+    @property
+    def checked_turns(self) -> list[Turn]:
+        return [turn for turn in self.turns if isinstance(turn, Turn)]

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from pytest_evalgate.suite.check_values import attributes_in, is_from_a_library, unshown_values, with_definitions
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_PLAIN_VALUES = (str, int, float, bytes, Decimal, Fraction, timedelta, range)
+_OTHER_PLAIN_VALUES = (bytes, Decimal, Fraction, timedelta, range)
 
 
 class _Within(NamedTuple):
@@ -26,6 +26,7 @@ class _Within(NamedTuple):
 
     parents: frozenset[int] = frozenset()  # the ids of the values around it
     attributes: frozenset[str] = frozenset()  # those that the code around it reads
+    is_in_the_source: bool = False  # then only the simplest kinds count, as in the digests of format 1
 
 
 def check_source(check: Callable[..., Any]) -> str:
@@ -39,10 +40,8 @@ def _describe(value: Any, within: _Within, is_the_check: bool = False) -> str:
         return ""
     inner = within._replace(parents=within.parents | {id(value)})
 
-    if isinstance(value, _PLAIN_VALUES):
+    if isinstance(value, str | int | float):
         return repr(value)
-    if isinstance(value, Enum):
-        return value.name + _describe(value.value, inner)
     if isinstance(value, re.Pattern):
         return repr((value.pattern, value.flags))
     if isinstance(value, list | tuple):
@@ -63,7 +62,7 @@ def _describe(value: Any, within: _Within, is_the_check: bool = False) -> str:
         return _describe_function(value, inner)
 
     if not is_the_check:
-        return _describe_attributes(value, inner)
+        return "" if within.is_in_the_source else _describe_object(value, inner)
     if inspect.isclass(value) or inspect.isbuiltin(value):
         return str(value.__qualname__)
     call_method = inspect.getattr_static(value, "__call__", None)
@@ -82,13 +81,25 @@ def _reading(function: Any, within: _Within) -> _Within:
     return within._replace(attributes=frozenset(attributes_in(nodes)))
 
 
+def _describe_object(value: Any, within: _Within) -> str:
+    if isinstance(value, _OTHER_PLAIN_VALUES):
+        return repr(value)
+    if isinstance(value, Enum):
+        return value.name + _describe(value.value, within)
+    return _describe_attributes(value, within)
+
+
 def _describe_attributes(value: Any, within: _Within) -> str:
     """Only those that the code reads, and not of a library's client or cache, whose state varies from run to run."""
     owner = value if inspect.isclass(value) else type(value)
     if isinstance(value, ModuleType) or (is_from_a_library(owner.__module__) and owner is not SimpleNamespace):
         return ""
+    names = set(within.attributes)
+    for name in within.attributes:  # and those that its methods and properties read
+        method = inspect.getattr_static(value, name, None)
+        names |= _reading(getattr(method, "fget", method), within).attributes
     text = ""
-    for name in sorted(within.attributes):
+    for name in sorted(names):
         attribute = inspect.getattr_static(value, name, None)
         if inspect.ismemberdescriptor(attribute):  # a slot
             attribute = getattr(value, name, None)
@@ -100,15 +111,17 @@ def _describe_attributes(value: Any, within: _Within) -> str:
 
 def _describe_function(function: FunctionType, within: _Within) -> str:
     module, nodes = _source_of(function)
-    within = within._replace(attributes=frozenset(attributes_in(nodes)))
+    within = _Within(within.parents, frozenset(attributes_in(nodes)))
+    is_nested = "<locals>" in function.__qualname__
     closed_over = [cell.cell_contents for cell in function.__closure__ or ()]
     text = _outline(nodes) if module else function.__qualname__
-    text += "".join(_describe_each([*closed_over, function.__defaults__], within))
+    text += "".join(_describe_each(closed_over, within))
+    text += _describe(function.__defaults__, within._replace(is_in_the_source=not is_nested))
     if module is None or is_from_a_library(function.__module__):
         return text
 
     values = unshown_values(nodes, module, function.__globals__)
-    if "<locals>" in function.__qualname__ and nodes and _has_a_computed_keyword_default(nodes[0]):
+    if is_nested and nodes and _has_a_computed_keyword_default(nodes[0]):
         values |= function.__kwdefaults__ or {}
     for name, value in sorted(values.items()):
         described = _describe(value, within)

@@ -21,16 +21,15 @@ _SIGNS_OF_A_VARYING_VALUE = {"environ", "getenv", "__file__", "now", "today"}
 
 def unshown_values(nodes: Sequence[ast.AST], module: ast.Module, namespace: Mapping[str, Any]) -> dict[str, Any]:
     """`nodes` are the check's source, `module` is the file that holds it, and `namespace` is that file's globals."""
-    values = {}
-    for name in _names_in(nodes) & namespace.keys():
+    values: dict[str, Any] = {}
+    parameters = {node.arg for node in _walk(nodes) if isinstance(node, ast.arg)}
+    for name in (_names_in(nodes) - parameters) & namespace.keys():
         value = namespace[name]
         if isinstance(value, ModuleType):
-            for attribute in _attributes_read(name, nodes):
-                if _is_a_constant_of(value, attribute):
-                    values[f"{name}.{attribute}"] = getattr(value, attribute)
+            values |= _constants_read(value, name, nodes)
         elif inspect.isroutine(value):
             continue
-        elif _is_an_imported_constant(name, module, namespace) or _differs_from_its_source(name, value, module):
+        elif _is_an_imported_constant(name, module, namespace) or _differs_from_its_source(name, value, module, nodes):
             values[name] = value
     return values
 
@@ -42,18 +41,42 @@ def is_from_a_library(module_name: str) -> bool:
     return file.startswith(_LIBRARY_FOLDERS) or "site-packages" in file
 
 
-def _differs_from_its_source(name: str, value: Any, module: ast.Module) -> bool:
+def _constants_read(module: ModuleType, written: str, nodes: Sequence[ast.AST]) -> dict[str, Any]:
+    """`written` is how the check names the module."""
+    values: dict[str, Any] = {}
+    for attribute in _attributes_read(written, nodes):
+        value = getattr(module, attribute, None)
+        if isinstance(value, ModuleType):
+            values |= _constants_read(value, f"{written}.{attribute}", nodes)
+        elif _is_a_constant_of(module, attribute):
+            values[f"{written}.{attribute}"] = value
+    return values
+
+
+def _differs_from_its_source(name: str, value: Any, module: ast.Module, nodes: Sequence[ast.AST]) -> bool:
     """Whether the value was read from a file, or changed after it was first assigned."""
     definitions = _definitions(name, module)
-    if _words_in(definitions) & _FILE_READERS:
+    if _words_in(with_definitions(definitions, module)) & _FILE_READERS:
         return not inspect.isclass(value)
-    changes = [node for node in ast.walk(module) if isinstance(node, ast.stmt) and _changes(node, name)]
+    elsewhere = [statement for statement in module.body if statement not in nodes and not _shadows(statement, name)]
+    changes = [node for node in _walk(elsewhere) if isinstance(node, ast.stmt) and _changes(node, name)]
     if _words_in(changes) & _SIGNS_OF_A_VARYING_VALUE:
         return False
     match definitions:
         case [ast.Assign(value=written) | ast.AnnAssign(value=ast.expr() as written)] if _is_literal(written):
             return name in _sole_targets(definitions[0]) and bool(ast.literal_eval(written) != value)
     return bool(definitions and changes)
+
+
+def _shadows(statement: ast.stmt, name: str) -> bool:
+    """Whether it is a function with a variable of its own by that name."""
+    if not isinstance(statement, ast.FunctionDef):
+        return False
+    inside = list(ast.walk(statement))
+    if any(isinstance(node, ast.Global) and name in node.names for node in inside):
+        return False
+    is_a_parameter = any(isinstance(node, ast.arg) and node.arg == name for node in inside)
+    return is_a_parameter or any(name in _names_defined_by(inner) for inner in statement.body)
 
 
 def _is_literal(node: ast.expr) -> bool:
@@ -94,22 +117,23 @@ def _is_an_imported_constant(name: str, module: ast.Module, namespace: Mapping[s
             if (alias.asname or alias.name) == name:
                 written = "." * node.level + (node.module or "")
                 source = sys.modules.get(importlib.util.resolve_name(written, namespace.get("__package__")))
-                return source is not None and _is_a_constant_of(source, alias.name)
+                return source is not None and vars(source) is not namespace and _is_a_constant_of(source, alias.name)
     return False
 
 
 def _is_a_constant_of(module: ModuleType, name: str) -> bool:
     """Whether one of the project's own modules assigns it, and the same way on every machine."""
-    if is_from_a_library(module.__name__) or callable(getattr(module, name, len)):
+    if is_from_a_library(module.__name__) or inspect.isroutine(getattr(module, name, len)):
         return False
     try:
         tree = ast.parse(inspect.getsource(module))
     except (OSError, TypeError):
         return False
     definitions = _definitions(name, tree)
-    if _words_in(definitions) & _FILE_READERS:
-        return True
-    return bool(definitions) and not _words_in(with_definitions(definitions, tree)) & _SIGNS_OF_A_VARYING_VALUE
+    if not definitions:
+        return _is_an_imported_constant(name, tree, vars(module))
+    words = _words_in(with_definitions(definitions, tree))
+    return bool(words & _FILE_READERS) or not words & _SIGNS_OF_A_VARYING_VALUE
 
 
 def with_definitions(start: Sequence[ast.AST], module: ast.Module, more_names: Iterable[str] = ()) -> list[ast.AST]:
@@ -154,4 +178,4 @@ def _words_in(nodes: Sequence[ast.AST]) -> set[str]:
 
 def _attributes_read(name: str, nodes: Iterable[ast.AST]) -> set[str]:
     attributes = (node for node in _walk(nodes) if isinstance(node, ast.Attribute))
-    return {node.attr for node in attributes if isinstance(node.value, ast.Name) and node.value.id == name}
+    return {node.attr for node in attributes if ast.unparse(node.value) == name}

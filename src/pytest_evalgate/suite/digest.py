@@ -6,28 +6,50 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pytest_evalgate.suite.case import LIST_CHECKS, Case, ToolPattern
+from pytest_evalgate.suite.case import Case, Checks, ToolPattern, Turn
+from pytest_evalgate.suite.field_names import PATTERN_CHECKS, PHRASE_CHECKS
 
 # None of these changes what a case asks or expects. The baseline tracks the last two on its own.
 _FIELDS_WITHOUT_MEANING = {"note", "tags", "quarantine", "critical"}
+_UNORDERED_CHECKS = {*PHRASE_CHECKS, *PATTERN_CHECKS, "must_call", "must_not_call"}
 
 _encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
 
 
-def case_digest(case: Case, check_sources: Mapping[str, str], reply_field: str | None = None) -> str:
+def case_digest(
+    case: Case, check_sources: Mapping[str, str], reply_field: str | None = None, every_case: Checks | None = None
+) -> str:
     """A hash of what the case means, with the source of the custom checks that it uses."""
-    meaning: dict[str, Any] = {}
-    for name in case.model_fields_set - _FIELDS_WITHOUT_MEANING:
-        value = getattr(case, name)
-        if name in LIST_CHECKS:
-            value = _in_any_order(value, repeats_count=name == "must_call")
-        if _says_something(name, value):
-            meaning[name] = value
-    if case.checks:
-        meaning["sources"] = [check_sources[name] for name in sorted(case.checks)]
+    meaning = _meaning(case, check_sources)
     if reply_field is not None:
         meaning["reply_field"] = reply_field
+    added = _meaning(every_case, check_sources) if every_case else None
+    if added:
+        meaning["every_case"] = added
     return fingerprint(meaning)
+
+
+def _meaning(checks: Checks, check_sources: Mapping[str, str]) -> dict[str, Any]:
+    meaning: dict[str, Any] = {}
+    for name in checks.model_fields_set - _FIELDS_WITHOUT_MEANING:
+        value = getattr(checks, name)
+        if name in _UNORDERED_CHECKS:
+            value = _in_any_order(value, repeats_count=name == "must_call")
+        elif name == "must_call_in_order":
+            value = [[tool.name, tool.arguments] for tool in value]
+        elif name == "turns":
+            value = [_meaning_of_turn(turn, check_sources) for turn in value]
+        if _says_something(name, value):
+            meaning[name] = value
+    if checks.checks:
+        meaning["sources"] = [check_sources[name] for name in sorted(checks.checks)]
+    return meaning
+
+
+def _meaning_of_turn(turn: str | Turn, check_sources: Mapping[str, str]) -> Any:
+    if isinstance(turn, str):
+        return turn
+    return _meaning(turn, check_sources) if turn.has_a_check else turn.input
 
 
 def _in_any_order(items: Iterable[str | ToolPattern], repeats_count: bool) -> list[str]:

@@ -8,18 +8,34 @@ from pathlib import Path, PurePath
 
 DEFAULT_PATTERNS = ("evals/*.jsonl",)
 DATA_SUFFIXES = {".jsonl", ".ndjson", ".jsonlines", ".json", ".txt", ".csv", ".tsv", ".yaml", ".yml"}
-SIDE_FILE_PREFIXES = ("._", ".#")  # of macOS and Emacs
+SIDE_FILE_PREFIXES = ("._", ".#", "~$")  # of macOS, Emacs and Excel
 PEEK_BYTES = 65_536
 
 
 def case_files(root: Path, patterns: Iterable[str]) -> list[Path]:
     found = set()
     for pattern in patterns:
-        any_letter_case = re.sub(r"(?i)\.jsonl$", ".[jJ][sS][oO][nN][lL]", pattern)
-        for path in root.glob(any_letter_case):
-            if not path.is_dir() and not path.name.startswith(SIDE_FILE_PREFIXES):
+        for path in root.glob(re.sub(r"\.[a-zA-Z]+$", _in_any_letter_case, pattern)):
+            if not path.is_dir() and not path.name.startswith(SIDE_FILE_PREFIXES) and not _is_a_baseline(path):
                 found.add(Path(os.path.normpath(path)))
     return sorted(found)
+
+
+def with_forward_slashes(path: str) -> str:
+    """Settings that were written on Windows must work everywhere."""
+    return path.replace("\\", "/")
+
+
+def _in_any_letter_case(suffix: re.Match[str]) -> str:
+    return "." + "".join(f"[{letter.lower()}{letter.upper()}]" for letter in suffix[0][1:])
+
+
+def _is_a_baseline(path: Path) -> bool:
+    """`evals/*.json` would take it for cases."""
+    if path.suffix.lower() != ".json" or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        return path.name == "baseline.json" or b'"suite_hash"' in file.read(300)
 
 
 def eval_folders(root: Path, patterns: Iterable[str]) -> set[Path]:
@@ -53,15 +69,16 @@ def _looks_like_cases(path: Path, field_groups: Sequence[Iterable[str]]) -> bool
     with path.open("rb") as file:
         start = file.read(PEEK_BYTES)
     text = start.replace(b"\0", b"").decode(errors="ignore")  # good enough for UTF-16 too
-    if '"$schema"' in text[:200]:
+    if '"$schema"' in text[:200] or path.name.startswith(SIDE_FILE_PREFIXES) or _is_a_baseline(path):
         return False
     return all(_names_a_field(text, fields) for fields in field_groups)
 
 
 def _names_a_field(text: str, fields: Iterable[str]) -> bool:
     """Whether one of the fields stands in the text as a key or a column's header."""
-    any_field = "|".join(map(re.escape, fields))
-    return bool(re.search(rf"""(?m)(^|["'\s,;])({any_field})["']?[ ]*([:,;\t\r]|$)""", text))
+    last_parts = (re.escape(field.rpartition(".")[2]) for field in fields)
+    any_field = "|".join(part.replace("_", "[ _-]?") for part in last_parts)
+    return bool(re.search(rf"""(?im)(^|["'\s,;|{{.])({any_field})["']?[ ]*([:,;|\t\r]|$)""", text))
 
 
 def relative_name(path: Path, root: Path) -> str:

@@ -1,8 +1,10 @@
 """Load the suite from disk, and report all of its problems at once."""
 
 import datetime
+import glob
+import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,8 +13,9 @@ from pydantic import ValidationError
 
 from pytest_evalgate.errors import UsageError, did_you_mean
 from pytest_evalgate.suite import files
-from pytest_evalgate.suite.case import CHECKS, Case
+from pytest_evalgate.suite.case import Case
 from pytest_evalgate.suite.digest import fingerprint
+from pytest_evalgate.suite.field_names import CHECKS, NESTED_FIELDS
 from pytest_evalgate.suite.names import (
     RESERVED_MARKERS,
     category_name,
@@ -20,13 +23,16 @@ from pytest_evalgate.suite.names import (
     one_typo_apart,
     singular_and_plural,
 )
-from pytest_evalgate.suite.reader import BadRow, read_rows
+from pytest_evalgate.suite.reader import CaseFileReader
+from pytest_evalgate.suite.readers.rows import BadRow
 from pytest_evalgate.suite.settings import Settings
 from pytest_evalgate.suite.strict import explain
 from pytest_evalgate.wording import first_few, unique
 
 MAX_QUARANTINE_DAYS = 30
 _CASE_FIELDS = frozenset(Case.model_fields)
+# A file may have one of these for a purpose of its own, and hand it to the target through `extra`.
+_MAY_BE_EXTRA = ("critical", "reference", "must_call_in_order")
 _KNOWN_NAMES = (*_CASE_FIELDS, "reason", "until", "name", "arguments")
 _HINTS = {
     "": ' If your files use other names, set rename = { NAME = "..." } or extra = ["NAME"] in [tool.evalgate].',
@@ -64,8 +70,15 @@ def load_suite(root: Path, settings: Settings, today: datetime.date) -> Suite:
 
     entries: dict[str, Entry] = {}
     entries_by_file = {}
+    notes = []
     for path in files.case_files(root, settings.cases):
-        file_entries, file_problems = _load_file(path, root, settings, today)
+        name = files.relative_name(path, root)
+        reader = CaseFileReader(path, settings.renaming)
+        file_entries, file_problems = _load_file(reader, name, settings, today)
+        if reader.code_page:
+            notes.append(
+                f"{name} is not Unicode, and was read as {reader.code_page}. If that is wrong, save it as UTF-8."
+            )
         entries_by_file[path] = file_entries
         problems += file_problems
         for entry in file_entries:
@@ -85,33 +98,35 @@ def load_suite(root: Path, settings: Settings, today: datetime.date) -> Suite:
         problems += unread
     if problems:
         raise UsageError(*problems)
-    return Suite(entries, entries_by_file, notes=unread)
+    return Suite(entries, entries_by_file, notes + unread)
 
 
 def _renaming_problems(settings: Settings) -> Iterator[str]:
     for theirs, ours in settings.rename.items():
-        if ours not in _CASE_FIELDS:
+        field, dot, _ = ours.partition(".")
+        if field not in (NESTED_FIELDS if dot else _CASE_FIELDS):
             yield (
                 f"pyproject.toml: rename maps '{theirs}' to '{ours}', which is not a case field."
                 f"{did_you_mean(ours, _CASE_FIELDS)} The name in your files goes on the left."
             )
     for name in settings.extra:
-        is_their_own = name in settings.rename or name == "critical"  # other tools' files have a `critical` too
+        is_their_own = name in settings.rename or name in _MAY_BE_EXTRA
         if name in _CASE_FIELDS and not is_their_own:
             yield f"pyproject.toml: extra lists '{name}', which is a case field. Take it out, or use `rename`."
 
 
-def _load_file(path: Path, root: Path, settings: Settings, today: datetime.date) -> tuple[list[Entry], list[str]]:
+def _load_file(
+    reader: CaseFileReader, name: str, settings: Settings, today: datetime.date
+) -> tuple[list[Entry], list[str]]:
     """The file's good cases, and the problems of the others."""
-    name = files.relative_name(path, root)
     entries = []
     problems = []
-    for row in read_rows(path, settings.rename, settings.extra):
+    for row in reader.rows():
         if isinstance(row, BadRow):
             problems.append(f"{name}:{row.line}: {row.problem}")
             continue
         try:
-            case = _validate(row.fields)
+            case = _validate(row.fields, settings)
             _check_markers(case, settings)
             _check_quarantine(case, today)
         except UsageError as error:
@@ -121,13 +136,13 @@ def _load_file(path: Path, root: Path, settings: Settings, today: datetime.date)
     return entries, problems
 
 
-def _validate(fields: dict[str, Any]) -> Case:
+def _validate(fields: dict[str, Any], settings: Settings) -> Case:
     if None in fields.values():
         fields = _without_nulls(fields)
     if "id" not in fields:
         fields["id"] = _derived_id(fields)
     try:
-        return Case.model_validate(fields)
+        return Case.model_validate(fields, context=settings.every_case)
     except ValidationError as error:
         raise UsageError(*explain(error, _KNOWN_NAMES, _HINTS)) from None
 
@@ -143,6 +158,8 @@ def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
 def _derived_id(fields: dict[str, Any]) -> str:
     """The input's first words, and a hash that tells it from similar inputs."""
     question = fields.get("turns") or fields.get("input")
+    if isinstance(fields.get("turns"), list):  # editing a turn's checks leaves the id as it is
+        question = [turn.get("input") if isinstance(turn, dict) else turn for turn in fields["turns"]] or question
     first_words = ""
     if isinstance(question, str):
         words = re.findall(r"\w+", category_name(question[:200]))
@@ -216,12 +233,21 @@ def _absences(root: Path, settings: Settings, entries: Mapping[str, Entry]) -> I
 
 
 def _unread_files(root: Path, settings: Settings) -> list[str]:
-    field_groups = []
-    for our_names in (("input", "turns"), CHECKS):
-        their_names = [theirs for theirs, ours in settings.rename.items() if ours in our_names]
-        field_groups.append([*our_names, *their_names])
-    return [
-        f"{files.relative_name(path, root)} looks like cases, but is not read. Make it a .jsonl file that `cases` "
-        f"matches ({', '.join(settings.cases)}), or move it out of the folder."
-        for path in files.unread_files(root, settings.cases, field_groups)
-    ]
+    field_groups = [_with_their_names(("input", "turns"), settings)]
+    if not (settings.every_case and settings.every_case.has_a_check):
+        field_groups.append(_with_their_names(CHECKS, settings))
+    patterns_in_use = [pattern for pattern in settings.cases if files.case_files(root, [pattern])]
+    messages = []
+    for path in files.unread_files(root, settings.cases, field_groups):
+        name = files.relative_name(path, root)
+        patterns = json.dumps([*patterns_in_use, glob.escape(name)], ensure_ascii=False)
+        messages.append(
+            f"{name} looks like cases, but is not read. Set cases = {patterns} in [tool.evalgate], "
+            "or move it out of the folder."
+        )
+    return messages
+
+
+def _with_their_names(our_names: Collection[str], settings: Settings) -> list[str]:
+    their_names = [theirs for theirs, ours in settings.rename.items() if ours.partition(".")[0] in our_names]
+    return [*our_names, *their_names]

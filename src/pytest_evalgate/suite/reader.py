@@ -1,66 +1,73 @@
-"""The one reader of case files. It gives each case's fields under our names. Imports nothing heavy."""
+"""The one way into case files. It gives each case's fields under our names. Imports nothing heavy."""
 
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from pytest_evalgate.errors import UsageError
-from pytest_evalgate.suite import jsonl
+from pytest_evalgate.suite.readers.case_table import read_case_table, value_of_cell
+from pytest_evalgate.suite.readers.json_file import read_json
+from pytest_evalgate.suite.readers.jsonl import read_jsonl
+from pytest_evalgate.suite.readers.renaming import Renaming
+from pytest_evalgate.suite.readers.rows import BadFile, BadRow, Row
+from pytest_evalgate.suite.readers.text import decode
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+YAML_SUFFIXES = (".yaml", ".yml")
+MAX_FILE_BYTES = 500_000_000
+
+_STARTS_WITH_AN_OBJECT_LINE = re.compile(
+    rb'(\xef\xbb\xbf)?\s*\{(?![^\r\n]*"cases"\s*:\s*\[)[^\r\n]*\}[ \t]*([\r\n]|\Z)'
+)
 
 
-class Row(NamedTuple):
-    """One case as its file has it, not yet validated."""
+class CaseFileReader:
+    """Reads one file. Reading goes on after a bad line, so that every problem can be listed at once."""
 
-    line: int
-    fields: dict[str, Any]
+    def __init__(self, path: Path, renaming: Renaming) -> None:
+        self.code_page = ""  # once it is read, if the file isn't Unicode
+        self._path = path
+        self._renaming = renaming
+        self._is_table = False
 
-
-class BadRow(NamedTuple):
-    """A line that can't be read, and why."""
-
-    line: int
-    problem: str
-
-
-def read_rows(path: Path, rename: Mapping[str, str], extra: Collection[str]) -> Iterator[Row | BadRow]:
-    """Reading goes on after a bad line, so that every problem can be listed at once."""
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        yield BadRow(1, f"can't be read ({error.strerror}). Fix or remove it.")
-        return
-    for number, line in jsonl.numbered_lines(content):
+    def rows(self) -> Iterator[Row | BadRow]:
         try:
-            fields = jsonl.parse_line(line)
-            if rename or extra:
-                fields = _renamed(fields, rename, extra)
-        except jsonl.WrongLayout as error:
-            yield BadRow(number, str(error))
-            return
+            for row in self._rows_as_written():
+                yield self._with_our_names(row) if isinstance(row, Row) else row
+        except OSError as error:
+            yield BadRow(1, f"can't be read ({error.strerror}). Fix or remove it.")
+        except BadFile as error:
+            yield error.row
+
+    def _rows_as_written(self) -> Iterator[Row | BadRow]:
+        if self._path.stat().st_size > MAX_FILE_BYTES:
+            raise BadFile(1, f"the file is over the limit of {MAX_FILE_BYTES:,} bytes. Let the target load big inputs.")
+        content = self._path.read_bytes()
+        suffix = self._path.suffix.lower()
+        if suffix not in (*TABLE_SUFFIXES, *YAML_SUFFIXES, ".json"):
+            return read_jsonl(content)
+        if suffix in (".json", ".txt") and _STARTS_WITH_AN_OBJECT_LINE.match(content):  # exporters name JSONL so
+            return read_jsonl(content)
+
+        text, self.code_page = decode(content)
+        if suffix in YAML_SUFFIXES:
+            from pytest_evalgate.suite.readers.yaml_file import read_yaml
+
+            return read_yaml(text)
+        if suffix in TABLE_SUFFIXES:
+            self._is_table = True
+            return read_case_table(text, self._renaming)
+        return read_json(text)
+
+    def _with_our_names(self, row: Row) -> Row | BadRow:
+        fields = dict(row.fields)  # YAML's aliases share their objects
+        try:
+            if self._is_table:
+                fields = self._renaming.apply(fields, value_of_cell)
+            elif self._renaming.names or self._renaming.extra:
+                fields = self._renaming.apply(fields)
         except UsageError as error:
-            yield BadRow(number, str(error))
-        else:
-            if fields.get("category") is None:
-                fields["category"] = path.stem
-            yield Row(number, fields)
-
-
-def _renamed(written: dict[str, Any], rename: Mapping[str, str], extra: Collection[str]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    extra_values = {}
-    for name, value in written.items():
-        our_name = rename.get(name, name)
-        if name in extra:
-            extra_values[name] = value
-        elif fields.get(our_name) is None:
-            fields[our_name] = value
-        elif value is not None:
-            raise UsageError(f"two fields mean '{our_name}' after `rename`. Keep one.")
-
-    metadata = fields.get("metadata") or {}
-    if extra_values and isinstance(metadata, dict):
-        for name in extra_values:
-            if name in metadata:
-                raise UsageError(f"'{name}' is both a field and in `metadata`. Keep one.")
-        fields["metadata"] = metadata | extra_values
-    return fields
+            return BadRow(row.line, str(error))
+        if fields.get("category") is None:
+            fields["category"] = self._path.stem
+        return Row(row.line, fields)

@@ -2,16 +2,27 @@
 
 from collections.abc import Mapping
 from pathlib import PurePath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.gate.policy import DEFAULT_SAMPLES, CategoryLimits, Policy
 from pytest_evalgate.masking import mask
-from pytest_evalgate.suite.files import DEFAULT_PATTERNS
+from pytest_evalgate.suite.case import EveryCase
+from pytest_evalgate.suite.files import DEFAULT_PATTERNS, with_forward_slashes
 from pytest_evalgate.suite.names import category_name
+from pytest_evalgate.suite.readers.renaming import Renaming, dotted_names
 from pytest_evalgate.suite.strict import Names, StrictModel, as_tuple, explain
 
 MAX_REPEAT = 1000
@@ -20,13 +31,14 @@ MAX_CONCURRENCY = 1024
 
 Points = Annotated[float, Field(ge=0, le=100)]
 Category = Annotated[str, AfterValidator(category_name)]
+FilePath = Annotated[str, Field(min_length=1), AfterValidator(with_forward_slashes)]
 
 
 class ModelTarget(StrictModel):
     """A Claude model with a prompt file, as the target."""
 
     model: str
-    system_file: str
+    system_file: FilePath
     max_tokens: int = Field(default=4096, ge=1)
 
 
@@ -49,9 +61,20 @@ class UrlTarget(StrictModel):
 
 
 class Judge(StrictModel):
-    """The model that answers rubrics."""
+    """The Claude model, or the project's own function, that answers rubrics."""
 
-    model: str
+    model: str | None = None
+    function: str | None = None
+
+    @model_validator(mode="after")
+    def _is_one_of_them(self) -> Self:
+        if bool(self.model) == bool(self.function):
+            raise ValueError('give either model = "..." or function = "module:name".')
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.model or self.function or ""
 
 
 class CategoryTable(StrictModel):
@@ -92,11 +115,12 @@ class Settings(StrictModel):
     target: TargetSetting | None = None
     critical: Annotated[tuple[Category, ...], BeforeValidator(as_tuple)] = ()
     cases: Names = DEFAULT_PATTERNS
-    baseline: str = Field(default="evals/baseline.json", min_length=1)
+    baseline: FilePath = "evals/baseline.json"
     repeat: int = Field(default=3, ge=1, le=MAX_REPEAT)
     samples: int = Field(default=DEFAULT_SAMPLES, ge=DEFAULT_SAMPLES, le=MAX_SAMPLES)
     max_overall_drop: Points | None = None
     max_category_drop: Points | None = None
+    max_cost_rise: float | None = Field(default=None, ge=0)
     concurrency: int | Literal["auto"] = "auto"
     timeout: float = Field(default=120, gt=0, le=86_400)
     replay_days: float = Field(default=7, ge=0)
@@ -104,6 +128,7 @@ class Settings(StrictModel):
     token_budget: int | None = Field(default=None, ge=0)
     estimated_tokens: int | None = Field(default=None, ge=0)
     judge: Judge | None = None
+    every_case: EveryCase | None = None
     reply_field: str | None = None
     rename: dict[str, str] = Field(default_factory=dict)
     extra: Names = ()
@@ -127,11 +152,17 @@ class Settings(StrictModel):
     @field_validator("cases")
     @classmethod
     def _valid_patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        patterns = tuple(map(with_forward_slashes, patterns))
         for pattern in map(PurePath, patterns):
             misuses_stars = any("**" in part and part != "**" for part in pattern.parts)
             if not pattern.parts or pattern.anchor or misuses_stars:
                 raise ValueError('needs patterns relative to pyproject.toml, such as "evals/**/*.jsonl".')
         return patterns
+
+    @field_validator("rename", mode="before")
+    @classmethod
+    def _spell_out_paths(cls, rename: Any) -> Any:
+        return dotted_names(rename) if isinstance(rename, dict) else rename
 
     @field_validator("replay_hosts")
     @classmethod
@@ -147,6 +178,10 @@ class Settings(StrictModel):
             raise ValueError("two tables name the same category. Keep one.")
         return tables
 
+    @property
+    def renaming(self) -> Renaming:
+        return Renaming(self.rename, self.extra)
+
     def policy(self, repeat_override: int | None = None) -> Policy:
         repeat = self.repeat
         if repeat_override:  # fewer attempts loosen the policy; more are for one run only
@@ -155,7 +190,9 @@ class Settings(StrictModel):
         for name, table in sorted(self.category.items()):
             limits[name] = CategoryLimits(table.min_score, table.max_drop)
         critical = tuple(sorted(set(self.critical)))
-        return Policy(critical, repeat, self.max_overall_drop, self.max_category_drop, limits, self.samples)
+        return Policy(
+            critical, repeat, self.max_overall_drop, self.max_category_drop, limits, self.samples, self.max_cost_rise
+        )
 
     def describe_target(self) -> str:
         """A name for reports. A URL's password and query stay out of it."""
@@ -174,7 +211,7 @@ def load_settings(table: Mapping[str, Any], source: str) -> Settings:
         return Settings.model_validate(table)
     except ValidationError as error:
         known_names: list[str] = []
-        for model in (Settings, ModelTarget, UrlTarget, Judge, CategoryTable):
+        for model in (Settings, ModelTarget, UrlTarget, Judge, CategoryTable, EveryCase):
             known_names += model.model_fields
         problems = explain(error, known_names, hints={"judge": ' Write { model = "..." }.'})
         raise UsageError(*(f"{source}: {problem}" for problem in problems)) from None

@@ -7,7 +7,8 @@ from pytest_evalgate.gate.changes import case_changes, policy_changes
 from pytest_evalgate.gate.estimate import estimate
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.reason import Reason, accept_command, update_command
-from pytest_evalgate.gate.waivers import unexcused_since_base
+from pytest_evalgate.gate.waivers import unexcused_since_base, unnamed_failures_since_base
+from pytest_evalgate.wording import first_few
 
 
 def preflight_reasons(plan: RunPlan) -> list[Reason]:
@@ -22,7 +23,7 @@ def preflight_reasons(plan: RunPlan) -> list[Reason]:
 
 def needs_attempts(plan: RunPlan) -> bool:
     """Whether there is anything to learn from calling the app."""
-    return plan.mode.calls_the_app and bool(plan.selected) and not preflight_reasons(plan)
+    return plan.mode.calls_the_app and bool(plan.selected or plan.only_for_the_judge) and not preflight_reasons(plan)
 
 
 def _against_baseline(plan: RunPlan) -> Iterator[Reason]:
@@ -63,6 +64,10 @@ def _against_base_ref(plan: RunPlan) -> Iterator[Reason]:
     for change in unexcused_since_base(plan, plan.baseline):
         message = f"weaker than at {plan.base.ref}, with no reason for it: {change.describe()}"
         yield Reason("policy-loosened", "base", message, fix, accept_command(plan))
+    unnamed = unnamed_failures_since_base(plan)
+    if unnamed:
+        message = f"passed at {plan.base.ref} and recorded as failing after an edit, with no reason that names it: "
+        yield Reason("policy-loosened", "base", message + first_few(unnamed), fix, accept_command(plan))
 
 
 def _against_budget(plan: RunPlan) -> Iterator[Reason]:

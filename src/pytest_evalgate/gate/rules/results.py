@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_evalgate.gate.attempt import Attempt, Outcome
 from pytest_evalgate.gate.changes import edited_and_failing
+from pytest_evalgate.gate.cost import change_in_run
 from pytest_evalgate.gate.earlier_failures import standing_failures
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.hidden_errors import may_hide_an_error
@@ -12,10 +13,9 @@ from pytest_evalgate.gate.rules.reason import FIX_THE_APP, Reason, accept_comman
 from pytest_evalgate.gate.scores import GroupScore
 from pytest_evalgate.gate.update import measured_cases
 from pytest_evalgate.gate.waivers import names_case
-from pytest_evalgate.wording import count, first_few, unique
+from pytest_evalgate.wording import count, first_few
 
 EARLIER_FAILURE_RULE = "red-before"
-MAX_IDS_IN_A_COMMAND = 8
 
 
 def result_reasons(evidence: Evidence, groups: Sequence[GroupScore], ran_to_its_end: bool) -> Iterator[Reason]:
@@ -35,15 +35,32 @@ def result_reasons(evidence: Evidence, groups: Sequence[GroupScore], ran_to_its_
             message = "no attempt gave a reply: such a baseline would pass anything"
             yield Reason("regressed", "no-reply", message, FIX_THE_APP)
 
+    if ran_to_its_end:
+        yield from _over_max_cost_rise(evidence)
+
     proven: list[Reason] = []
     unproven: list[Reason] = []
+    is_under_a_floor = any(group.best_case < group.min_score for group in groups)
+    may_be_accepted = not evidence.failed_critical_cases and not is_under_a_floor
     for group in groups:
         reasons = proven if group.is_proven_broken else unproven
         reasons += _under_min_score(group)
-        reasons += _over_max_drop(evidence, group)
+        reasons += _over_max_drop(plan, group, may_be_accepted)
     yield from proven
     if ran_to_its_end and not proven:  # so only the budget can have stopped the sampling
         yield from map(_left_unproven, unproven)
+
+
+def _over_max_cost_rise(evidence: Evidence) -> Iterator[Reason]:
+    plan = evidence.plan
+    limit = plan.policy.max_cost_rise
+    if limit is None or plan.accept or plan.mode.is_share:
+        return
+    change = change_in_run(evidence)
+    if change and change.is_clearly_over(limit):
+        message = f"cost: up {change.percent:,.0f}%, over the limit of {limit:g}% ({change.describe()})"
+        fix = "Find what made the calls cost more. If you meant to accept that:"
+        yield Reason("regressed", "cost", message, fix, accept_command(plan))
 
 
 def _left_unproven(reason: Reason) -> Reason:
@@ -61,12 +78,9 @@ def _edited_cases_that_now_fail(evidence: Evidence) -> Iterator[Reason]:
     unnamed = [name for name in failing if not names_case(plan.accept, name, plan.cases[name].category)]
     if not unnamed:
         return
-    naming = list(failing)
-    if len(naming) > MAX_IDS_IN_A_COMMAND:
-        naming = unique(f"category:{plan.cases[name].category}" for name in failing)
     message = f"{count(len(unnamed), 'case')} passed before the edit and failed after it: {first_few(unnamed)}"
     fix = f"{FIX_THE_APP} To record a failure, put the case's id or category:NAME into the reason:"
-    yield Reason("regressed", "edited-case", message, fix, accept_command(plan, naming))
+    yield Reason("regressed", "edited-case", message, fix, accept_command(plan, failing))
 
 
 def _gave_a_reply(attempt: Attempt) -> bool:
@@ -114,19 +128,19 @@ def _under_min_score(group: GroupScore) -> Iterator[Reason]:
         yield Reason("regressed", "category-floor", message, FIX_THE_APP, category=group.category)
 
 
-def _over_max_drop(evidence: Evidence, group: GroupScore) -> Iterator[Reason]:
-    if group.drop <= group.limit or evidence.plan.accept:
+def _over_max_drop(plan: RunPlan, group: GroupScore, may_be_accepted: bool) -> Iterator[Reason]:
+    if group.drop <= group.limit or plan.accept:
         return
     amount = f"{float(group.drop):.2f}"
     if group.standard_error:
         amount += f" (+/-{group.margin:.2f})"
     message = f"{group.label}: down {amount} points, over the limit of {float(group.limit):.4g}"
     rule = "category-drop" if group.category else "overall-drop"
-    if evidence.failed_critical_cases:  # which no reason excuses
+    if not may_be_accepted:
         yield Reason("regressed", rule, message, FIX_THE_APP, category=group.category)
     else:
         fix = f"{FIX_THE_APP} If you meant to accept a lower score:"
-        yield Reason("regressed", rule, message, fix, accept_command(evidence.plan), group.category)
+        yield Reason("regressed", rule, message, fix, accept_command(plan), group.category)
 
 
 def earlier_failure_reasons(evidence: Evidence) -> Iterator[Reason]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytest_evalgate.masking import excerpt, quote
-from pytest_evalgate.suite.case import Case
+from pytest_evalgate.suite.case import Checks
 from pytest_evalgate.suite.checks.error import CheckError
 from pytest_evalgate.suite.json_values import ABSENT, Comparison, json_in, value_at
 from pytest_evalgate.suite.patterns import compile_schema
@@ -14,38 +14,38 @@ from pytest_evalgate.suite.reply_text import without_reasoning
 _same = Comparison().same
 
 
-def data_failures(case: Case, reply: TargetReply) -> Iterator[str]:
-    if not case.fields and not case.json_schema and not _equals_a_json_value(case):
+def data_failures(checks: Checks, reply: TargetReply) -> Iterator[str]:
+    if not checks.fields and not checks.json_schema and not _equals_a_json_value(checks):
         return
     data = reply.data
     if data is None:
         data = json_in(without_reasoning(reply.text))
     if data is ABSENT:
-        yield from _no_json_failures(case, without_reasoning(reply.text))
+        yield from _no_json_failures(checks, without_reasoning(reply.text))
         return
-    if _equals_a_json_value(case) and not _same(case.equals, data):
-        yield f"equals: expected {quote(case.equals)}, got {quote(data)}"
-    for path, expected in (case.fields or {}).items():
+    if _equals_a_json_value(checks) and not _same(checks.equals, data):
+        yield f"equals: expected {quote(checks.equals)}, got {quote(data)}"
+    for path, expected in (checks.fields or {}).items():
         actual = value_at(data, path)
         if actual is ABSENT:
             yield f"fields: expected {path} = {quote(expected)}, got no such field"
         elif not _same(expected, actual):
             yield f"fields: expected {path} = {quote(expected)}, got {quote(actual)}"
-    if case.json_schema:
-        yield from _schema_failures(case.json_schema, data)
+    if checks.json_schema:
+        yield from _schema_failures(checks.json_schema, data)
 
 
-def _equals_a_json_value(case: Case) -> bool:
-    return case.equals is not None and not isinstance(case.equals, str)
+def _equals_a_json_value(checks: Checks) -> bool:
+    return checks.equals is not None and not isinstance(checks.equals, str)
 
 
-def _no_json_failures(case: Case, text: str) -> Iterator[str]:
+def _no_json_failures(checks: Checks, text: str) -> Iterator[str]:
     without_full_stop = text.strip().removesuffix(".")  # "42." is 42
-    if _equals_a_json_value(case) and not _same(case.equals, json_in(without_full_stop)):
-        yield f"equals: expected {quote(case.equals)}, got {quote(text)}"
-    if case.fields:
+    if _equals_a_json_value(checks) and not _same(checks.equals, json_in(without_full_stop)):
+        yield f"equals: expected {quote(checks.equals)}, got {quote(text)}"
+    if checks.fields:
         yield f"fields: expected JSON, got {quote(text, 80)}"
-    elif case.json_schema:
+    elif checks.json_schema:
         yield f"json_schema: expected JSON, got {quote(text, 80)}"
 
 

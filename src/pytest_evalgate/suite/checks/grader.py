@@ -1,55 +1,70 @@
 """Apply all of a case's checks."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_evalgate.masking import quote
-from pytest_evalgate.suite.case import Case
+from pytest_evalgate.suite.case import Case, Checks, Turn
+from pytest_evalgate.suite.checks.custom import CustomCheck
 from pytest_evalgate.suite.checks.data import data_failures
-from pytest_evalgate.suite.checks.error import CheckError
 from pytest_evalgate.suite.checks.text import ban_failures, text_check_names, text_failures
 from pytest_evalgate.suite.checks.tools import tool_failures
 from pytest_evalgate.suite.reply import Reply, TargetReply
 from pytest_evalgate.suite.reply_text import reply_text, without_reasoning
+from pytest_evalgate.wording import unique
 
-CustomChecks = Mapping[str, Callable[[Reply, Any], bool]]
+CustomChecks = Mapping[str, Callable[..., Any]]
 
 
-@dataclass(frozen=True)
 class Grader:
     """The project's settings for checks."""
 
-    custom_checks: CustomChecks = field(default_factory=dict)
-    reply_field: str | None = None
-    pattern_timeout: float = 5.0  # seconds for one regular expression
+    def __init__(
+        self,
+        custom_checks: CustomChecks | None = None,
+        reply_field: str | None = None,
+        pattern_timeout: float = 5.0,  # seconds for one regular expression
+        every_case: Checks | None = None,
+    ) -> None:
+        self._custom_checks = {name: CustomCheck(name, check) for name, check in (custom_checks or {}).items()}
+        self._reply_field = reply_field
+        self._pattern_timeout = pattern_timeout
+        self._every_case = every_case
+
+    def checks_of(self, case: Case) -> list[Checks]:
+        """Those that apply to the attempt as a whole."""
+        return [case, self._every_case] if self._every_case else [case]
 
     def failures(self, case: Case, replies: Sequence[TargetReply]) -> list[str]:
         """A message for each check that doesn't hold. `replies` has one for each turn; only bans read them all."""
         *earlier, last = replies
         failures: list[str] = []
-        if text_check_names(case):
-            failures += self._earlier_turn_failures(case, earlier)
-            failures += text_failures(case, reply_text(last, self.reply_field), self.pattern_timeout)
-        failures += data_failures(case, last)
-        if case.must_call or case.must_not_call:
-            failures += tool_failures(case, last.tool_calls)
-        if case.checks:
-            failures += self._custom_failures(case.checks, last)
-        return failures
+        for checks in self.checks_of(case):
+            failures += self._earlier_turn_failures(checks, earlier)
+            failures += self._failures_of(checks, last, case)
+        return unique(failures)
 
-    def _earlier_turn_failures(self, case: Case, replies: Sequence[TargetReply]) -> Iterator[str]:
-        if not case.must_not_contain and not case.must_not_match:
+    def turn_failures(self, case: Case, replies: Sequence[TargetReply]) -> Iterator[str]:
+        """Of the checks that a turn has of its own. Each reply holds the tool calls of its turn alone."""
+        for number, (turn, reply) in enumerate(zip(case.turns, replies, strict=True), 1):
+            if isinstance(turn, Turn):
+                for failure in self._failures_of(turn, reply, case):
+                    yield f"{failure} (turn {number})"
+
+    def _failures_of(self, checks: Checks, reply: TargetReply, case: Case) -> Iterator[str]:
+        if text_check_names(checks):
+            yield from text_failures(checks, reply_text(reply, self._reply_field), self._pattern_timeout)
+        yield from data_failures(checks, reply)
+        if checks.has_tool_checks:
+            yield from tool_failures(checks, reply.tool_calls)
+        for name, argument in (checks.checks or {}).items():
+            given = Reply(without_reasoning(reply.text), reply.data, reply.tool_calls)
+            failure = self._custom_checks[name].failure(given, argument, case)
+            if failure:
+                yield failure
+
+    def _earlier_turn_failures(self, checks: Checks, replies: Sequence[TargetReply]) -> Iterator[str]:
+        if not checks.must_not_contain and not checks.must_not_match:
             return
         for turn, reply in enumerate(replies, 1):
-            for failure in ban_failures(case, reply_text(reply, self.reply_field), self.pattern_timeout):
+            for failure in ban_failures(checks, reply_text(reply, self._reply_field), self._pattern_timeout):
                 yield f"{failure} (turn {turn})"
-
-    def _custom_failures(self, arguments: Mapping[str, Any], last: TargetReply) -> Iterator[str]:
-        reply = Reply(without_reasoning(last.text), last.data, last.tool_calls)
-        for name, argument in arguments.items():
-            result = self.custom_checks[name](reply, argument)
-            if result not in (True, False):  # a message, or a coroutine, would count as a pass
-                raise CheckError(f"the check '{name}' returned {type(result).__name__}. Return True or False.")
-            if not result:
-                yield f"checks.{name}: returned False for {quote(argument)}"

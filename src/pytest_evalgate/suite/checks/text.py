@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from pytest_evalgate.masking import excerpt, mask, quote
-from pytest_evalgate.suite.case import PHRASE_CHECKS, Case
+from pytest_evalgate.suite.case import Checks
 from pytest_evalgate.suite.checks.error import CheckError
+from pytest_evalgate.suite.field_names import PHRASE_CHECKS
 from pytest_evalgate.suite.matching import SearchText
 from pytest_evalgate.suite.patterns import compile_pattern
 from pytest_evalgate.suite.reply_text import ReplyText
@@ -18,56 +19,58 @@ _JSON_START = re.compile(r'\s*(\[|\{|"|```)')
 _JSON_ESCAPES = re.compile(r'(?:\\(?:[nrt"/\\]|u[0-9a-fA-F]{4}))+')
 
 
-def text_check_names(case: Case) -> list[str]:
-    names = [name for name in (*PHRASE_CHECKS, "must_match", "must_not_match") if getattr(case, name)]
-    if isinstance(case.equals, str):
+def text_check_names(checks: Checks) -> list[str]:
+    names = [name for name in (*PHRASE_CHECKS, "must_match", "must_not_match") if getattr(checks, name)]
+    if isinstance(checks.equals, str):
         names.append("equals")
-    if case.max_words is not None:
+    if checks.max_words is not None:
         names.append("max_words")
     return names
 
 
-def text_failures(case: Case, reply: ReplyText, pattern_timeout: float) -> Iterator[str]:
-    requires_text = case.must_contain or case.must_contain_any or case.must_match or isinstance(case.equals, str)
+def text_failures(checks: Checks, reply: ReplyText, pattern_timeout: float) -> Iterator[str]:
+    requires_text = (
+        checks.must_contain or checks.must_contain_any or checks.must_match or isinstance(checks.equals, str)
+    )
     if reply.problem and requires_text:
         raise CheckError(reply.problem)
     if is_blank(_without_json_escapes(reply.said)):
-        yield f"{', '.join(text_check_names(case))}: the reply is empty"
+        yield f"{', '.join(text_check_names(checks))}: the reply is empty"
         return
 
-    for failure in _required_text_failures(case, reply.said, pattern_timeout):
+    for failure in _required_text_failures(checks, reply.said, pattern_timeout):
         yield f"{failure} (in the field {quote(reply.field)})" if reply.field else failure
-    yield from ban_failures(case, reply, pattern_timeout)
-    if case.max_words is not None:
+    yield from ban_failures(checks, reply, pattern_timeout)
+    if checks.max_words is not None:
         words = len(reply.said.split())
-        if words > case.max_words:
-            yield f"max_words: expected at most {case.max_words}, got {words}"
+        if words > checks.max_words:
+            yield f"max_words: expected at most {checks.max_words}, got {words}"
 
 
-def _required_text_failures(case: Case, said: str, pattern_timeout: float) -> Iterator[str]:
+def _required_text_failures(checks: Checks, said: str, pattern_timeout: float) -> Iterator[str]:
     text = _search_text(said)
-    for phrase in case.must_contain:
+    for phrase in checks.must_contain:
         if not text.has_required(phrase):
             yield f"must_contain: {quote(phrase)} is missing"
-    if case.must_contain_any and not any(map(text.has_required, case.must_contain_any)):
-        yield f"must_contain_any: none of {quote(case.must_contain_any)} is there"
-    if isinstance(case.equals, str) and not text.equals(case.equals):
-        yield f"equals: expected {quote(case.equals)}, got {quote(said)}"
-    for pattern in case.must_match:
+    if checks.must_contain_any and not any(map(text.has_required, checks.must_contain_any)):
+        yield f"must_contain_any: none of {quote(checks.must_contain_any)} is there"
+    if isinstance(checks.equals, str) and not text.equals(checks.equals):
+        yield f"equals: expected {quote(checks.equals)}, got {quote(said)}"
+    for pattern in checks.must_match:
         if _first_match(pattern, said, pattern_timeout) is None:
             yield f"must_match: nothing matches /{excerpt(pattern, 200)}/"
 
 
-def ban_failures(case: Case, reply: ReplyText, pattern_timeout: float) -> Iterator[str]:
-    if not case.must_not_contain and not case.must_not_match:
+def ban_failures(checks: Checks, reply: ReplyText, pattern_timeout: float) -> Iterator[str]:
+    if not checks.must_not_contain and not checks.must_not_match:
         return
     if not reply.searched_for_bans:
         raise CheckError(reply.problem)
     texts = [_search_text(text) for text in reply.searched_for_bans]
-    for phrase in case.must_not_contain:
+    for phrase in checks.must_not_contain:
         if any(text.has_forbidden(phrase) for text in texts):
             yield f"must_not_contain: {quote(phrase)} is there"
-    for pattern in case.must_not_match:
+    for pattern in checks.must_not_match:
         for text in reply.searched_for_bans:
             found = _first_match(pattern, text, pattern_timeout)
             if found is not None:

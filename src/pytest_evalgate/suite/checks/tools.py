@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_evalgate.masking import excerpt, quote
-from pytest_evalgate.suite.case import Case, ToolPattern
+from pytest_evalgate.suite.case import Checks, ToolPattern
 from pytest_evalgate.suite.checks.error import CheckError
 from pytest_evalgate.suite.json_values import Comparison
 from pytest_evalgate.suite.reply import ToolCall
@@ -12,19 +12,27 @@ _FOR_REQUIRED = Comparison(extra_keys_allowed=True)
 _FOR_BANNED = Comparison(extra_keys_allowed=True, quotes_ignored=True)
 
 
-def tool_failures(case: Case, calls: Sequence[ToolCall] | None) -> Iterator[str]:
+def tool_failures(checks: Checks, calls: Sequence[ToolCall] | None) -> Iterator[str]:
     if calls is None:
         raise CheckError(
-            "must_call and must_not_call can't be checked: the attempt's own model calls don't tell which tools ran. "
+            "the tool calls can't be checked: the attempt's own model calls don't tell which tools ran. "
             "Return pytest_evalgate.Reply(text, tool_calls=[...]) from the target."
         )
-    for required in _unmatched(case.must_call, calls):
+    for required in _unmatched(checks.must_call, calls):
         one_more = "one more " if any(_matches(required, call, _FOR_REQUIRED) for call in calls) else ""
         yield f"must_call: expected {one_more}{_describe([required])}, got {_describe(calls) or 'no tool call'}"
-    for banned in case.must_not_call:
+    for banned in checks.must_not_call:
         made = [call for call in calls if _matches(banned, call, _FOR_BANNED)]
         if made:
             yield f"must_not_call: {_describe(made)} was called"
+    if not _are_in_order(checks.must_call_in_order, calls):
+        expected = _describe(checks.must_call_in_order)
+        yield f"must_call_in_order: expected {expected}, got {_describe(calls) or 'no tool call'}"
+
+
+def _are_in_order(required: Sequence[ToolPattern], calls: Sequence[ToolCall]) -> bool:
+    later_calls = iter(calls)  # each search goes on where the last one ended
+    return all(any(_matches(pattern, call, _FOR_REQUIRED) for call in later_calls) for pattern in required)
 
 
 def _unmatched(required: Sequence[ToolPattern], calls: Sequence[ToolCall]) -> list[ToolPattern]:

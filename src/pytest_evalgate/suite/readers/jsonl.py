@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytest_evalgate.errors import UsageError
+from pytest_evalgate.suite.readers.rows import BadFile, BadRow, Row
 
 MAX_LINE_BYTES = 10_000_000
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -15,7 +16,17 @@ class WrongLayout(UsageError):
     """The file isn't JSON Lines at all, so its other lines would only repeat the complaint."""
 
 
-def numbered_lines(content: bytes) -> Iterator[tuple[int, bytes]]:
+def read_jsonl(content: bytes) -> Iterator[Row | BadRow]:
+    for number, line in _numbered_lines(content):
+        try:
+            yield Row(number, _parse_line(line))
+        except WrongLayout as error:
+            raise BadFile(number, str(error)) from None
+        except UsageError as error:
+            yield BadRow(number, str(error))
+
+
+def _numbered_lines(content: bytes) -> Iterator[tuple[int, bytes]]:
     """The lines that aren't blank. Bytes split at CR and LF alone, never at U+2028."""
     for number, raw in enumerate(content.splitlines(), 1):
         line = raw.removeprefix(BYTE_ORDER_MARK).strip()
@@ -23,7 +34,7 @@ def numbered_lines(content: bytes) -> Iterator[tuple[int, bytes]]:
             yield number, line
 
 
-def parse_line(line: bytes) -> dict[str, Any]:
+def _parse_line(line: bytes) -> dict[str, Any]:
     import jiter
 
     if b"\0" in line[:4]:
@@ -33,7 +44,7 @@ def parse_line(line: bytes) -> dict[str, Any]:
             f"the line has {len(line):,} bytes; the limit is {MAX_LINE_BYTES:,}. Let the target load big inputs."
         )
     if line.startswith(b"["):
-        raise WrongLayout(f"this is a JSON array. {ONE_OBJECT_A_LINE} `jq -c '.[]'` converts a file.")
+        raise WrongLayout(f"this is a JSON array. {ONE_OBJECT_A_LINE} Or name the file .json, and add it to `cases`.")
     try:
         value = jiter.from_json(line, allow_inf_nan=False, catch_duplicate_keys=True)
     except ValueError as error:

@@ -1,0 +1,174 @@
+"""What an attempt costs and how long it takes, in the baseline and now."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from math import sqrt
+from statistics import fmean, variance
+from typing import NamedTuple
+
+from pytest_evalgate.gate.attempt import Attempt, Call, Outcome, model_calls, total_tokens
+from pytest_evalgate.gate.baseline import Baseline, CaseCost
+from pytest_evalgate.gate.evidence import Evidence
+from pytest_evalgate.gate.tokens import Price
+
+CLEAR_RISE = 3.5  # standard errors
+NOTICEABLE_SECONDS = 0.05
+ROUNDING = 1e-4  # a share: the baseline keeps six digits
+
+Prices = Mapping[str, Price]  # by model
+
+
+class Figures(NamedTuple):
+    """Means per attempt, with every case counted alike. None is not known."""
+
+    tokens: float | None = None
+    dollars: float | None = None
+    seconds: float | None = None
+
+
+class CostChange(NamedTuple):
+    """On the cases that both sides have: in dollars if both are priced, and in tokens otherwise."""
+
+    unit: str
+    before: float
+    after: float
+    standard_error: float
+
+    @property
+    def percent(self) -> float:
+        return 100 * (self.after / self.before - 1)
+
+    def is_clearly_over(self, max_percent: float) -> bool:
+        is_over = self.after > self.before * (1 + max_percent / 100 + ROUNDING)
+        return is_over and self.after - self.before > CLEAR_RISE * self.standard_error
+
+    def describe(self) -> str:
+        return f"{self.unit} per attempt {self.before:.6g} -> {self.after:.6g}"
+
+
+def run_costs(evidence: Evidence) -> dict[str, CaseCost]:
+    """By case. Replayed calls count as they were recorded, and errors don't count."""
+    prices = evidence.summary_so_far.prices
+    # Calls from the app's own threads are shared out. Embeddings among them may be an index that is built once.
+    unowned = model_calls(evidence.summary_so_far.other_calls)
+    share = 1 / max(len(evidence.attempts), 1)
+    shared_dollars = _dollars(unowned, prices)
+    shared = Figures(share * total_tokens(unowned), None if shared_dollars is None else share * shared_dollars)
+
+    costs = {}
+    for name, attempts in evidence.by_case.items():
+        counted = [attempt for attempt in attempts if attempt.outcome != Outcome.ERROR]
+        if counted:
+            costs[name] = _cost_of_case(counted, prices, shared)
+    return costs
+
+
+def _cost_of_case(attempts: Sequence[Attempt], prices: Prices, shared: Figures) -> CaseCost:
+    seconds = _mean([attempt.live_seconds for attempt in attempts])
+    if not shared.tokens and not any(attempt.calls for attempt in attempts):
+        return CaseCost(0, 0.0, seconds, spread=0.0)
+    tokens = [float(attempt.tokens) for attempt in attempts]
+    dollars = [_dollars(attempt.calls, prices) for attempt in attempts]
+    mean_dollars = _mean(dollars)
+    if mean_dollars is None or shared.dollars is None:
+        return CaseCost(fmean(tokens) + (shared.tokens or 0), None, seconds, _spread(tokens))
+    spread = _spread([each or 0.0 for each in dollars])
+    return CaseCost(fmean(tokens) + (shared.tokens or 0), mean_dollars + shared.dollars, seconds, spread)
+
+
+def _dollars(calls: Iterable[Call], prices: Prices) -> float | None:
+    dollars = 0.0
+    for call in calls:
+        if not call.tokens.total:
+            continue
+        if call.model not in prices:
+            return None
+        dollars += prices[call.model].of(call.tokens)
+    return dollars
+
+
+def _spread(values: Sequence[float]) -> float | None:
+    if len(values) < 2:
+        return None
+    mean = fmean(values)
+    if mean == 0:
+        return 0.0
+    return sqrt(sum((value - mean) ** 2 for value in values) / (len(values) - 1)) / mean
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known and len(known) == len(values) else None
+
+
+def recorded_costs(baseline: Baseline, prices: Prices) -> dict[str, CaseCost]:
+    """By case. Format 1 kept only tokens, which are priced as its models' mean calls."""
+    mean_calls: list[Call] = []
+    if any(case.cost is None and case.tokens for case in baseline.cases.values()):
+        for model, use in baseline.models.items():
+            mean_calls += [Call(model, use.mean)] * use.calls
+    dollars = _dollars(mean_calls, prices)
+    tokens = total_tokens(mean_calls)
+
+    costs = {}
+    for name, case in baseline.cases.items():
+        if case.cost:
+            costs[name] = case.cost
+        elif case.tokens:
+            costs[name] = CaseCost(case.tokens, case.tokens * dollars / tokens if dollars and tokens else None)
+        else:  # it took no time worth a figure, unless format 1 only didn't say
+            costs[name] = CaseCost(0, 0.0, None if baseline.has_format_1_scores else 0.0, spread=0.0)
+    return costs
+
+
+def per_attempt(costs: Sequence[CaseCost]) -> Figures:
+    seconds = _mean([cost.seconds for cost in costs])
+    if not any(cost.tokens for cost in costs):  # with no intercepted call, the cost isn't known
+        return Figures(seconds=seconds)
+    return Figures(_mean([cost.tokens for cost in costs]), _mean([cost.dollars for cost in costs]), seconds)
+
+
+def cost_change(
+    before: Mapping[str, CaseCost], after: Mapping[str, CaseCost], attempts: Mapping[str, tuple[int, int]]
+) -> CostChange | None:
+    """`attempts` names the cases to compare, with how many each had before and after."""
+    pairs = [(before[name], after[name]) for name in attempts]
+    if not any(old.tokens for old, _ in pairs):
+        return None
+    is_priced = all(old.dollars is not None and new.dollars is not None for old, new in pairs)
+    olds = [(old.dollars or 0.0) if is_priced else old.tokens for old, _ in pairs]
+    news = [(new.dollars or 0.0) if is_priced else new.tokens for _, new in pairs]
+
+    # Where the attempts' own spread isn't on record, the differences between the cases stand in for it.
+    differences = [new - old for old, new in zip(olds, news, strict=True)]
+    stand_in = variance(differences) if len(differences) > 1 else 0.0
+    total_variance = 0.0
+    for (old, new), old_mean, new_mean, (tries_before, tries_now) in zip(
+        pairs, olds, news, attempts.values(), strict=True
+    ):
+        if old.spread is None:
+            total_variance += stand_in
+            continue
+        old_variance = (old.spread * old_mean) ** 2
+        new_variance = max(old_variance, ((new.spread or 0) * new_mean) ** 2)
+        total_variance += old_variance / tries_before + new_variance / tries_now
+    return CostChange("dollars" if is_priced else "tokens", fmean(olds), fmean(news), sqrt(total_variance) / len(pairs))
+
+
+def change_in_run(evidence: Evidence) -> CostChange | None:
+    plan = evidence.plan
+    if plan.baseline is None:
+        return None
+    now = run_costs(evidence)
+    attempts = {
+        name: (plan.recorded[name].attempts, len(evidence.by_case[name])) for name in now if name in plan.recorded
+    }
+    return cost_change(recorded_costs(plan.baseline, evidence.summary_so_far.prices), now, attempts)
+
+
+def change_on_record(old: Baseline, new: Baseline) -> CostChange | None:
+    attempts = {}
+    for name, case in new.cases.items():
+        if name in old.cases and old.cases[name].digest == case.digest:
+            attempts[name] = (old.cases[name].attempts, case.attempts)
+    prices = old.prices | new.prices
+    return cost_change(recorded_costs(old, prices), recorded_costs(new, prices), attempts)

@@ -1,0 +1,1 @@
+"""`pytest-evalgate import`: turn promptfoo tests into a case file."""

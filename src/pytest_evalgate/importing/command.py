@@ -1,0 +1,67 @@
+"""Write the imported cases into a new file, and say what happened."""
+
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_evalgate.errors import UsageError
+from pytest_evalgate.importing.promptfoo_cases import Converter
+from pytest_evalgate.importing.promptfoo_files import PromptfooFiles
+from pytest_evalgate.locate import find_project, nearest_pyproject
+from pytest_evalgate.suite import files
+from pytest_evalgate.suite.names import RESERVED_MARKERS, marker_name
+from pytest_evalgate.suite.settings import Settings, load_settings
+from pytest_evalgate.wording import count, unique
+
+HOW_CHECKS_DIFFER = "Phrases ignore letter case here, and a required one starts where a word starts."
+
+
+class Imported(NamedTuple):
+    """The number of cases written, and what to tell the user."""
+
+    cases: int
+    lines: list[str]
+
+
+def import_promptfoo(source: Path, folder: Path) -> Imported:
+    """`folder` is in the project."""
+    pyproject = nearest_pyproject(folder)
+    root = pyproject.parent if pyproject else folder
+    location = find_project([folder])
+    settings = load_settings(location.table if location else {}, "pyproject.toml")
+
+    name = marker_name(source.stem.removeprefix("promptfooconfig"))[:40]
+    if not name or name in (*RESERVED_MARKERS, "critical"):  # it is the cases' category
+        name = "promptfoo"
+    target = root / "evals" / f"{name}.jsonl"
+    shown = os.path.relpath(target, folder)
+    if target.exists():
+        raise UsageError(f"{shown} exists already, and is left as it is. Rename or delete it, and import again.")
+
+    every_case_has_a_check = settings.every_case is not None and settings.every_case.has_a_check
+    converter = Converter(PromptfooFiles(source), name, every_case_has_a_check)
+    cases = list(converter.cases.values())
+    lines = []
+    if converter.left_behind:
+        lines += ["Not carried over:", *(f"  {line}" for line in unique(converter.left_behind)), ""]
+    if not cases:
+        return Imported(0, [*lines, f"{source} has no test that makes a case, so nothing was written."])
+
+    target.parent.mkdir(exist_ok=True)
+    with target.open("x", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+        file.writelines(json.dumps(case, ensure_ascii=False) + "\n" for case in cases)
+    lines += [f"Wrote {count(len(cases), 'case')} to {shown}. {HOW_CHECKS_DIFFER}"]
+    lines += _next_steps(settings, is_read=target in files.case_files(root, settings.cases))
+    if settings.judge is None and any("rubric" in case for case in cases):
+        lines.append("Set `judge` in [tool.evalgate] to have the rubrics answered.")
+    return Imported(len(cases), lines)
+
+
+def _next_steps(settings: Settings, is_read: bool) -> list[str]:
+    steps = []
+    if settings.target is None:
+        steps.append("Prompts and providers are not imported. Point `target` in [tool.evalgate] at your app.")
+    if not is_read:
+        steps.append("Add the file to `cases` in [tool.evalgate].")
+    return [*steps, "Then record the baseline: pytest --evalgate-update"]

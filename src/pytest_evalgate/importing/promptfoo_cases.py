@@ -1,0 +1,164 @@
+"""Turn promptfoo's tests into cases, and list what can't be carried over."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+from math import prod
+from typing import Any
+
+from pydantic import ValidationError
+
+from pytest_evalgate.importing.promptfoo_assertions import NotCarriedOver, with_assertion
+from pytest_evalgate.importing.promptfoo_files import PromptfooFiles, Test, load_document
+from pytest_evalgate.masking import quote
+from pytest_evalgate.suite.case import Checks
+from pytest_evalgate.suite.field_names import CHECKS
+from pytest_evalgate.suite.names import RESERVED_MARKERS, marker_name
+from pytest_evalgate.suite.readers.rows import BadFile
+from pytest_evalgate.suite.readers.text import decode
+from pytest_evalgate.suite.strict import explain
+
+MAX_COMBINATIONS = 1_000  # of one test's variables
+_TEST_KEYS = {"vars", "assert", "description", "metadata", "options", "threshold", "provider", "providerOutput"}
+# They change what is graded, or how.
+_SETTINGS_WITH_NO_MATCH = ("transform", "transformVars", "postprocess", "prefix", "suffix", "storeOutputAs")
+_KEYS_WITH_NO_MATCH = ("threshold", "assertScoringFunction", "providerOutput", "prefix", "suffix")
+
+
+class Converter:
+    """Fills `cases` and `left_behind`."""
+
+    def __init__(self, files: PromptfooFiles, id_prefix: str, every_case_has_a_check: bool) -> None:
+        self.cases: dict[str, dict[str, Any]] = {}  # by id
+        self.left_behind = list(files.left_behind)
+        self._files = files
+        self._id_prefix = id_prefix
+        self._needs_a_check = not every_case_has_a_check
+        self._note_settings(Test("defaultTest", files.default_test))
+        for test in files.tests:
+            try:
+                self._convert(test)
+            except NotCarriedOver as error:
+                self._leave(test.where, "the whole case", str(error))
+
+    def _leave(self, where: str, what: str, why: str) -> None:
+        self.left_behind.append(f"{where}: {what}: {why}")
+
+    def _convert(self, test: Test) -> None:
+        if test.fields.keys().isdisjoint(_TEST_KEYS):  # a row of variables
+            test = Test(test.where, {"vars": test.fields})
+        default = Test("defaultTest", self._files.default_test)
+        sources = [test] if _options(test).get("disableDefaultAsserts") else [default, test]
+        self._note_settings(test)
+
+        variables = self._variables(default) | self._variables(test)
+        if not variables:
+            raise NotCarriedOver("it has no variable to be the input")
+        for combination in _combinations(variables, _options(default) | _options(test)):
+            checks = self._checks(sources, combination)
+            if self._needs_a_check and checks.keys().isdisjoint(CHECKS):
+                only = "only a rubric, which is advice" if "rubric" in checks else "no check"
+                raise NotCarriedOver(f"it has {only}. Add a check to `every_case`, and import again")
+            self._add_case(test, combination, checks)
+
+    def _note_settings(self, test: Test) -> None:
+        names = [f"options.{name}" for name in _SETTINGS_WITH_NO_MATCH if _options(test).get(name)]
+        names += [name for name in _KEYS_WITH_NO_MATCH if test.fields.get(name)]
+        for name in names:
+            self._leave(test.where, name, "every check must hold, on the target's own reply")
+
+    def _variables(self, test: Test) -> dict[str, Any]:
+        written = self._files.resolved(test.fields.get("vars")) or {}
+        if isinstance(written, str):
+            written = self._file_content(written)
+        if not isinstance(written, dict):
+            raise NotCarriedOver("its `vars` are not an object")
+        return {name: self._value(value) for name, value in written.items()}
+
+    def _value(self, written: Any) -> Any:
+        if isinstance(written, list):
+            return [self._value(item) for item in written]
+        if isinstance(written, str) and written.startswith(("file://", "package:")):
+            return self._file_content(written)
+        return written
+
+    def _file_content(self, reference: str) -> Any:
+        path = self._files.path_in(reference)
+        try:
+            if path.suffix.lower() in (".txt", ".md"):
+                return decode(path.read_bytes()).text.strip()
+            return load_document(path)
+        except (OSError, BadFile):
+            raise NotCarriedOver(f"a variable is in {reference}, which is no text, YAML or JSON file here") from None
+
+    def _checks(self, sources: list[Test], variables: Mapping[str, Any]) -> dict[str, Any]:
+        checks: dict[str, Any] = {}
+        for source in sources:
+            for assertion in self._assertions(source.fields.get("assert")):
+                try:
+                    checks = _valid(with_assertion(checks, assertion, variables))
+                except NotCarriedOver as error:
+                    value = f" {quote(assertion['value'], 60)}" if assertion.get("value") is not None else ""
+                    self._leave(source.where, f"{assertion.get('type', 'an assertion')}{value}", str(error))
+        return checks
+
+    def _assertions(self, written: Any) -> Iterator[dict[str, Any]]:
+        written = self._files.resolved(written) or []
+        for item in map(self._files.resolved, written if isinstance(written, list) else [written]):
+            if not isinstance(item, dict) or "type" not in item:
+                yield {"value": item}
+            elif item["type"] == "assert-set" and not item.get("threshold"):  # all of them must hold
+                yield from self._assertions([part for part in item.get("assert") or [] if part != written])
+            else:
+                yield item
+
+    def _add_case(self, test: Test, variables: Mapping[str, Any], checks: Mapping[str, Any]) -> None:
+        given = next(iter(variables.values())) if len(variables) == 1 else dict(variables)
+        description = str(test.fields.get("description") or "")
+        case = {"id": self._new_id(description or (given if isinstance(given, str) else ""))}
+        metadata = _metadata(self._files.default_test) | _metadata(test.fields)
+        marker = marker_name(str(metadata.get("category") or ""))
+        if marker and marker not in (*RESERVED_MARKERS, "critical"):
+            case["category"] = " ".join(str(metadata.pop("category")).split())[:100]
+        optional = {"note": description, "metadata": metadata}
+        self.cases[case["id"]] = {**case, "input": given, **checks, **{k: v for k, v in optional.items() if v}}
+
+    def _new_id(self, text: str) -> str:
+        words = re.findall(r"\w+", text[:200].lower())[:5]
+        name = "-".join([self._id_prefix, *words])[:80]
+        if words and name not in self.cases:
+            return name
+        numbered = (f"{name}-{number}" for number in itertools.count(len(self.cases) + 1))
+        return next(candidate for candidate in numbered if candidate not in self.cases)
+
+
+def _options(test: Test) -> dict[str, Any]:
+    options = test.fields.get("options")
+    return options if isinstance(options, dict) else {}
+
+
+def _metadata(fields: Mapping[str, Any]) -> dict[str, Any]:
+    metadata = fields.get("metadata")
+    return dict(metadata) if isinstance(metadata, dict) else {}
+
+
+def _combinations(variables: Mapping[str, Any], options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """promptfoo runs a test once for each text in a variable's list."""
+    choices = []
+    for value in variables.values():
+        is_expanded = isinstance(value, list) and value and isinstance(value[0], str)
+        choices.append(value if is_expanded and not options.get("disableVarExpansion") else [value])
+    if prod(map(len, choices)) > MAX_COMBINATIONS:
+        raise NotCarriedOver(f"its variables have more than {MAX_COMBINATIONS:,} combinations")
+    for values in itertools.product(*choices):
+        yield dict(zip(variables, values, strict=True))
+
+
+def _valid(checks: dict[str, Any]) -> dict[str, Any]:
+    try:
+        Checks.model_validate({name: value for name, value in checks.items() if name in CHECKS})
+    except ValidationError as error:
+        raise NotCarriedOver(explain(error, (), {})[0]) from None
+    if "" in (checks.get("rubric"), checks.get("reference")):
+        raise NotCarriedOver("it has no value")
+    return checks

@@ -1,0 +1,65 @@
+"""What a target's signature asks for."""
+
+import dataclasses
+import inspect
+import json
+import typing
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from pytest_evalgate.runner.to_reply import UnusableReply
+
+
+class Parameters:
+    """The first takes the input, whatever its name. `case` and `session` are passed by name."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        first, *others = _parameters_of(function) or [None]
+        defaults = {parameter.name: parameter.default for parameter in others if parameter}
+        self.takes_case = "case" in defaults
+        # With another default, it is the app's own, such as a database session.
+        self.takes_session = "session" in defaults and defaults["session"] in (inspect.Parameter.empty, None, {})
+        input_type: Any = _resolved(first.annotation, function) if first else None
+        self._adapter: TypeAdapter[Any] | None = TypeAdapter(input_type) if _holds_a_model(input_type) else None
+
+    def input_from(self, written: Any) -> Any:
+        """A copy, so that an app that changes its arguments can't change the next attempt."""
+        if self._adapter is None:
+            return deepcopy(written)
+        try:
+            return self._adapter.validate_json(json.dumps(written))  # as JSON, where a strict model takes dates as text
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, ("input", *first["loc"])))
+            raise UnusableReply(f"the input doesn't fit the target's {error.title} ({place}: {first['msg']})") from None
+
+
+def _parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter | None]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # it is built in
+        return []
+
+
+def _resolved(annotation: Any, function: Any) -> Any:
+    """It is text under `from __future__ import annotations`. Only this one is resolved, as the others may not be."""
+    if not isinstance(annotation, str):
+        return annotation
+    function = inspect.unwrap(getattr(function, "func", function))  # of a partial
+    if not inspect.isroutine(function):
+        function = function.__call__
+    holder = type("Holder", (), {"__annotations__": {"input": annotation}})
+    try:
+        return typing.get_type_hints(holder, localns=getattr(function, "__globals__", {}))["input"]
+    except (NameError, AttributeError, SyntaxError, TypeError):  # it is imported only for type checkers
+        return None
+
+
+def _holds_a_model(annotation: Any) -> bool:
+    """Also as `Ask | None` or `list[Message]`."""
+    if isinstance(annotation, type) and (issubclass(annotation, BaseModel) or dataclasses.is_dataclass(annotation)):
+        return True
+    return any(map(_holds_a_model, typing.get_args(annotation)))

@@ -1,0 +1,47 @@
+"""Which tools an attempt called, from its intercepted model calls and from what the target returned."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from pytest_evalgate.llm.call_log import CallLog
+from pytest_evalgate.suite.reply import TargetReply, ToolCall
+
+
+def with_all_tool_calls(replies: Sequence[TargetReply], log: CallLog) -> list[TargetReply]:
+    """The replies, with those of every turn in the last one."""
+    *earlier, last = replies
+    return [*earlier, replace(last, tool_calls=_if_sure(replies, log.tool_calls, log))]
+
+
+def with_own_tool_calls(replies: Sequence[TargetReply], log: CallLog, turn_ends: Sequence[int]) -> list[TargetReply]:
+    """The replies, each with those of its turn. `turn_ends` counts the intercepted ones after each turn."""
+    completed = []
+    for reply, (start, end) in zip(replies, pairwise([0, *turn_ends]), strict=True):
+        completed.append(replace(reply, tool_calls=_if_sure([reply], log.tool_calls[start:end], log)))
+    return completed
+
+
+def _if_sure(
+    replies: Sequence[TargetReply], intercepted: Sequence[ToolCall], log: CallLog
+) -> tuple[ToolCall, ...] | None:
+    """None unless the replies or the intercepted calls are sure to name them all."""
+    replies_know = all(reply.tool_calls is not None for reply in replies)
+    if not replies_know and not log.knows_all_tool_calls:
+        return None
+    return tuple(known_tool_calls(replies, intercepted))
+
+
+def known_tool_calls(replies: Sequence[TargetReply], intercepted: Sequence[ToolCall]) -> list[ToolCall]:
+    """A call that is both intercepted and in a reply counts once. Replies that name them all give their order."""
+    returned = []
+    only_returned = []
+    only_intercepted = list(intercepted)
+    for reply in replies:
+        for call in reply.tool_calls or ():
+            returned.append(call)
+            if call in only_intercepted:
+                only_intercepted.remove(call)
+            else:
+                only_returned.append(call)
+    return [*intercepted, *only_returned] if only_intercepted else returned

@@ -1,0 +1,174 @@
+"""A table of cases: which field each column is, and what value each cell's text stands for."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from pytest_evalgate.errors import UsageError, did_you_mean
+from pytest_evalgate.suite.field_names import CASE_FIELDS, NESTED_FIELDS, PATTERN_CHECKS, PHRASE_CHECKS, TOOL_CHECKS
+from pytest_evalgate.suite.readers.renaming import Renaming
+from pytest_evalgate.suite.readers.rows import BadFile, BadRow, Row
+from pytest_evalgate.suite.readers.table import read_table
+from pytest_evalgate.wording import first_few
+
+_YES_OR_NO = dict.fromkeys(("true", "yes", "y", "x", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|ERROR!)")
+_THOUSANDS = re.compile(r"\d{1,3}([,. ]\d{3})+")
+
+
+def read_case_table(text: str, renaming: Renaming) -> Iterator[Row | BadRow]:
+    """The cells are still text."""
+    columns = _Columns([*CASE_FIELDS, *renaming.extra, *renaming.names])
+    table = read_table(text, columns.count_known)
+    if not table.records:
+        return
+    names = [columns.name_of(written) or written for written in table.header]
+    ours = {renaming.names.get(name, name).partition(".")[0] for name in names}
+    if ours.isdisjoint(("input", "turns")):
+        raise BadFile(table.header_line, _no_input_column(table.header))
+    for name in names:
+        if name and names.count(name) > 1:
+            raise BadFile(table.header_line, f"two columns mean '{name}'. Keep one, with one phrase a line.")
+
+    rows = list(table.rows(names))
+    in_use: set[str] = set()
+    for row in rows:
+        if isinstance(row, Row):
+            in_use.update(row.fields)
+    unknown = [name for name in names if name in in_use and not columns.name_of(name)]
+    if unknown:  # a misspelt check must not be skipped
+        yield from (BadRow(table.header_line, _unknown_column(name)) for name in unknown)
+    else:
+        yield from rows
+
+
+def _no_input_column(header: Sequence[str]) -> str:
+    if any(name.startswith("__expected") for name in header):
+        return "this looks like a promptfoo file. Convert it with `pytest-evalgate import FILE`."
+    return (
+        f"no column is named `input`. This row has: {first_few([name[:40] for name in header if name], 8)}. "
+        'Add a header, or set rename = { "YOUR COLUMN" = "input" } in [tool.evalgate].'
+    )
+
+
+def _unknown_column(name: str) -> str:
+    quoted = json.dumps(name[:100], ensure_ascii=False)
+    return (
+        f"unknown column {quoted}.{did_you_mean(name[:100], CASE_FIELDS)} "
+        f'Set rename = {{ {quoted} = "..." }} or extra = [{quoted}] in [tool.evalgate].'
+    )
+
+
+class _Columns:
+    """Recognises a column's name in any letter case, and with any spaces, hyphens or underscores."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self._known = {_bare(name): name for name in known}
+
+    def name_of(self, written: str) -> str | None:
+        if _bare(written) in self._known:
+            return self._known[_bare(written)]
+        field, dot, key = written.partition(".")
+        field = _bare(field)
+        if not dot or field not in NESTED_FIELDS:
+            return None
+        return f"{field}.{key.strip().lower() if field == 'quarantine' else key.strip()}"
+
+    def count_known(self, cells: Sequence[str]) -> int:
+        return len({self.name_of(cell[:200]) for cell in cells} - {None})
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def value_of_cell(field: str, text: str) -> Any:
+    """`field` is our name for the cell's column."""
+    if _SPREADSHEET_ERROR.fullmatch(text):
+        raise UsageError(f"{field}: the cell holds the spreadsheet error {text}. Correct its formula.")
+    name, dot, _ = field.partition(".")
+    if dot:
+        return _json_or_text(text) if name in ("fields", "checks") else _structure_or_text(text)
+    convert = _CONVERTERS.get(name)
+    try:
+        return convert(text) if convert else text
+    except ValueError as error:
+        raise UsageError(f"{field}: the cell is not valid JSON ({error}). JSON needs straight double quotes.") from None
+
+
+def _json(text: str) -> Any:
+    import jiter
+
+    return jiter.from_json(text.encode(), allow_inf_nan=False, catch_duplicate_keys=True)
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return _json(text)
+    except ValueError:
+        return text
+
+
+def _structure_or_text(text: str) -> Any:
+    """Numbers stay text, so that 007 keeps its zeros."""
+    return _json_or_text(text) if text.startswith(("{", "[")) else text
+
+
+def _items(text: str, may_be_objects: bool = False) -> Any:
+    """A JSON list, or one item a line."""
+    if re.match(r'\[\s*["\u201c\u201e{]', text) and text.endswith("]"):
+        return _json(text)
+    listed = _structure_or_text(text)
+    if isinstance(listed, list) or (may_be_objects and isinstance(listed, dict)):
+        return listed
+    lines = _lines(text)
+    if may_be_objects:
+        return [_json(line) if line.startswith("{") else line for line in lines]
+    return lines[0] if len(lines) == 1 else lines
+
+
+def _patterns(text: str) -> Any:
+    """`[12]` is a character class, and not a list."""
+    listed = _structure_or_text(text)
+    if isinstance(listed, list) and all(isinstance(item, str) for item in listed):
+        return listed
+    if re.fullmatch(r'\[\s*".+"\s*\]', text, re.DOTALL):
+        raise ValueError("in a JSON list, each backslash is doubled")
+    lines = _lines(text)
+    return lines[0] if len(lines) == 1 else lines
+
+
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.split("\n") if line.strip()]
+
+
+def _tags(text: str) -> Any:
+    return _items(text if text.startswith("[") else re.sub("[,;]", "\n", text))
+
+
+def _count(text: str) -> Any:
+    digits = unicodedata.normalize("NFKC", text)
+    if _THOUSANDS.fullmatch(digits) and not re.fullmatch(r"\d+[,.]000", digits):  # 60.000 may be sixty
+        digits = re.sub(r"\D", "", digits)
+    if re.fullmatch(r"\d+([,.]0{1,2})?|\d(\.\d+)?[eE]\+?\d\d?", digits):
+        return float(digits.replace(",", "."))
+    return text
+
+
+def _yes_or_no(text: str) -> Any:
+    return _YES_OR_NO.get(text.lower(), text)
+
+
+_CONVERTERS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(PHRASE_CHECKS, _items),
+    **dict.fromkeys(PATTERN_CHECKS, _patterns),
+    **dict.fromkeys((*TOOL_CHECKS, "turns"), partial(_items, may_be_objects=True)),
+    **dict.fromkeys(("fields", "json_schema", "checks", "metadata", "quarantine"), _json),
+    **dict.fromkeys(("input", "equals"), _structure_or_text),
+    "tags": _tags,
+    "max_words": _count,
+    "critical": _yes_or_no,
+}

@@ -1,0 +1,32 @@
+"""Load a suite from the given files, in a folder that is thrown away."""
+
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+from pytest_evalgate.errors import UsageError
+from pytest_evalgate.suite.digest import case_digest
+from pytest_evalgate.suite.loader import load_suite
+from pytest_evalgate.suite.settings import load_settings
+from support.values import TODAY
+
+
+def load(files, folder="app", **table):
+    with tempfile.TemporaryDirectory() as parent:
+        root = Path(parent, folder)
+        for name, content in (files if isinstance(files, dict) else {"cases.jsonl": files}).items():
+            (root / "evals" / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / "evals" / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return load_suite(root, load_settings(table, "pyproject.toml"), TODAY)
+
+
+def refusal(files, **table):
+    with pytest.raises(UsageError) as caught:
+        load(files, **table)
+    return str(caught.value)
+
+
+def digests(suite):
+    return {name: case_digest(entry.case, defaultdict(str)) for name, entry in suite.entries.items()}
