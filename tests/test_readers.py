@@ -27,8 +27,8 @@ ok",1200,
 SPREADSHEET = """sep=;
 Support cases, by input;;;;;;
 
-ID ;Category;Input;Must Contain;max-words;Critical;
-007; Menu;"Crème brûlée; £3, où?";No;;yes;
+ID ;Category;Input;Must Contain;max-words;Critical;Remarks;
+007; Menu;"Crème brûlée; £3, où?";No;;yes;ask the chef;
 ;;;;;;
 b;Menu;"{""ask"": ""café""}";"[""7,200"", ""ok""]";1.200;no;
 """.replace("\n", "\r\n")

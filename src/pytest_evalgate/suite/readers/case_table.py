@@ -16,6 +16,11 @@ from pytest_evalgate.wording import first_few
 
 _YES_OR_NO = dict.fromkeys(("true", "yes", "y", "x", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|ERROR!)")
+# Columns that people keep for each other, by their bare names. Any other unknown one may be meant as a check.
+_FOR_PEOPLE = re.compile(
+    r"notes|(remark|comment|description|owner|author|reviewer|status|priority|source|ticket|link)s?"
+    r"|(date)?(added|created|updated|reviewed)(by|on|at)?|date"
+)
 _THOUSANDS = re.compile(r"\d{1,3}([,. ]\d{3})+")
 
 
@@ -33,7 +38,8 @@ def read_case_table(text: str, renaming: Renaming) -> Iterator[Row | BadRow]:
         if name and names.count(name) > 1:
             raise BadFile(table.header_line, f"two columns mean '{name}'. Keep one, with one phrase a line.")
 
-    rows = list(table.rows(names))
+    for_people = [name for name in names if not columns.name_of(name) and _FOR_PEOPLE.fullmatch(_bare(name))]
+    rows = list(table.rows(names, skipping=for_people))
     in_use: set[str] = set()
     for row in rows:
         if isinstance(row, Row):

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ class Table(NamedTuple):
     header: list[str]
     records: list[_Record]
 
-    def rows(self, names: Sequence[str]) -> Iterator[Row | BadRow]:
+    def rows(self, names: Sequence[str], skipping: Collection[str] = ()) -> Iterator[Row | BadRow]:
         """With these names for the columns, and without the empty cells."""
         for line, cells in self.records:
             fields = {}
@@ -46,6 +46,8 @@ class Table(NamedTuple):
                     fields[names[column]] = cell
                 elif column > 0 or not cell.isdigit():  # pandas numbers the rows in a first column with no name
                     strays.append(column + 1)
+            for name in skipping:
+                fields.pop(name, None)
             if strays:
                 yield BadRow(line, f"column {strays[0]} has no name. Name it, or quote text that holds the separator.")
             elif fields:
