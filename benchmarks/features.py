@@ -6,18 +6,21 @@ uv run --isolated --no-dev python benchmarks/features.py [RUNS]
 import json
 import sys
 import timeit
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from harness import INSTANT_BOT, PYTEST, middle, workplace
 from tabulate import tabulate
 
-from pytest_evalgate import Case, Reply, ToolCall
+from pytest_evalgate import Case, ToolCall
 from pytest_evalgate.gate.verdict import decide
 from pytest_evalgate.report import html, markdown, terminal
 from pytest_evalgate.report.model import build_report
 from pytest_evalgate.report.verdict_json import verdict_json
 from pytest_evalgate.store.evidence_file import read_evidence
-from pytest_evalgate.suite.checks import failed_checks
+from pytest_evalgate.suite.checks.grader import Grader
+from pytest_evalgate.suite.reply import TargetReply
 
 RUNS = int(sys.argv[1]) if sys.argv[1:] else 3
 WRAPPED = INSTANT_BOT.replace("def answer", "def instant") + "import asyncio, os, time\n"
@@ -97,8 +100,8 @@ def reports(path):
 
 
 def checks():
-    text = Reply(PROSE[:100_000], tool_calls=[ToolCall("find", {"text": PROSE})])
-    structured = Reply(json.dumps({"items": [{"name": "loaf", "price": n} for n in range(3300)]}))
+    text = TargetReply(PROSE[:100_000], tool_calls=(ToolCall("find", {"text": PROSE}),))
+    structured = TargetReply(json.dumps({"items": [{"name": "loaf", "price": n} for n in range(3300)]}))
     for name, value, reply in [
         ("must_contain", ["48 hours"], text),
         ("must_contain_any", ["48 hours", "two days"], text),
@@ -113,7 +116,9 @@ def checks():
         ("json_schema", {"properties": {"items": {"items": {"required": ["name"]}}}}, structured),
     ]:
         case = Case.model_validate({"input": "", name: value})
-        yield f"`{name}` on 100 KB", milliseconds(lambda case=case, reply=reply: failed_checks(case, reply, {}, 5))
+        # A new text each time, since the last few are kept ready for searching.
+        replies = (replace(reply, text=reply.text + " " * n) for n in count())
+        yield f"`{name}` on 100 KB", milliseconds(lambda case=case, new=replies: Grader().failures(case, [next(new)]))
 
 
 if __name__ == "__main__":

@@ -105,3 +105,19 @@ def test_a_typed_input_is_validated(app, answer):
     app.cases([{"id": day, "input": {"day": day}, "equals": "Monday"} for day in ("2027-01-04", "soon")])
     run = app.focused()
     assert (run.statuses, "input.day" in run.words) == ({"2027-01-04": "passed", "soon": "error"}, True)
+
+
+def test_a_type_that_json_cannot_fill_is_named(app):
+    class Connection:
+        pass
+
+    @dataclasses.dataclass
+    class Request:
+        connection: Connection
+
+    def answer(request: Request):
+        return "ok"
+
+    app.answer = answer
+    app.cases(rows("faq", 1))
+    app.focused().refuses("can't be made from JSON", "Connection")

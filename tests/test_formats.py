@@ -14,19 +14,23 @@ from pytest_evalgate.gate.plan import EarlierFailure
 from pytest_evalgate.llm.http import HttpRequest
 from pytest_evalgate.llm.request import recognise
 from pytest_evalgate.planning import RunRequest, cache_epoch, plan_run
-from pytest_evalgate.store.baseline_file import format_baseline, parse_baseline
+from pytest_evalgate.store.baseline_file import format_baseline, parse_baseline, parse_rulings
 from pytest_evalgate.store.cache import ResponseCache, attempt_key
 from pytest_evalgate.store.database import Database
 from pytest_evalgate.store.history import History
 
 
-@pytest.fixture
-def format_1(app):
-    shutil.copytree(REPOSITORY / "tests/formats/1", app.root)
+def stored_by(version, app):
+    shutil.copytree(REPOSITORY / f"tests/formats/{version}", app.root)
     (app.root / "stored").rename(app.root / ".evalgate")
     with closing(sqlite3.connect(app.root / ".evalgate/store.sqlite")) as connection:
         connection.executescript(app.read("store.sql"))
     return app
+
+
+@pytest.fixture
+def format_1(app):
+    return stored_by(1, app)
 
 
 def test_format_1_evidence_gives_the_same_verdict(format_1):
@@ -116,3 +120,21 @@ def test_a_failure_that_format_1_remembered_still_stands(format_1):
         connection.execute("INSERT INTO reds VALUES ('state', 'regressed', 0)")
     with Database(path) as database:
         assert History(database).earlier_failures("state") == (EarlierFailure("regressed"),)
+
+
+def test_format_2_opens_whole(app):
+    stored_by(2, app)
+    written = app.read("evals/baseline.json")
+    assert json.loads(format_baseline(baseline_of(app), parse_rulings(written.encode()))) == json.loads(written)
+    assert "would stop" not in app.plan()
+    stored = app.cli("verdict")
+    assert (stored.ending, stored.data["judged"]) == (("flaky", 1), {"score": 100, "baseline": 100})
+    assert stored.data["per_attempt"]["tokens"] == {"baseline": 100, "now": 100}
+    assert "allergy-0 | 2/3 | 1 | within a run | claude-haiku-5-5" in app.cli("flakes").words
+    with Database(app.root / ".evalgate/store.sqlite") as database:
+        [(state,)] = database.read("SELECT DISTINCT state FROM reds")
+        assert History(database).earlier_failures(state)[0] == EarlierFailure(
+            "flaky", ("allergy-0",), ("claude-haiku-5-5",)
+        )
+        key, request = database.read("SELECT attempt, request FROM replies")[0]
+        assert ResponseCache(database, days=36_500).get(key, request).seconds > 0

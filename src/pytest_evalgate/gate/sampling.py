@@ -48,8 +48,8 @@ def next_batch(evidence: Evidence) -> Batch:
 
 def _next_for_gate(evidence: Evidence) -> Batch:
     """One more round for every case in a score that is in doubt."""
-    if not any(tally.failures for tally in evidence.tallies.values()):
-        return Batch()
+    if not evidence.plan.policy.category and not _has_an_unexpected_failure(evidence):
+        return Batch()  # no score fell, and none has a floor, so there is no need to work them out
     groups = group_scores(evidence)
     if any(group.is_proven_broken for group in groups):
         return Batch()
@@ -66,6 +66,12 @@ def _next_for_gate(evidence: Evidence) -> Batch:
     if not _fits_budget(jobs, evidence):
         return Batch(cut_by_budget=True)
     return Batch(jobs)
+
+
+def _has_an_unexpected_failure(evidence: Evidence) -> bool:
+    recorded = evidence.plan.recorded
+    failing = (name for name, tally in evidence.tallies.items() if tally.failures)
+    return any(name not in recorded or recorded[name].passes for name in failing)
 
 
 def _next_for_update(evidence: Evidence) -> Batch:

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
+from pytest_evalgate.errors import UsageError
 from pytest_evalgate.runner.to_reply import UnusableReply
 
 
@@ -23,7 +24,7 @@ class Parameters:
         # With another default, it is the app's own, such as a database session.
         self.takes_session = "session" in defaults and defaults["session"] in (inspect.Parameter.empty, None, {})
         input_type: Any = _resolved(first.annotation, function) if first else None
-        self._adapter: TypeAdapter[Any] | None = TypeAdapter(input_type) if _holds_a_model(input_type) else None
+        self._adapter = _adapter_for(input_type) if _holds_a_model(input_type) else None
 
     def input_from(self, written: Any) -> Any:
         """A copy, so that an app that changes its arguments can't change the next attempt."""
@@ -35,6 +36,14 @@ class Parameters:
             first = error.errors()[0]
             place = ".".join(map(str, ("input", *first["loc"])))
             raise UnusableReply(f"the input doesn't fit the target's {error.title} ({place}: {first['msg']})") from None
+
+
+def _adapter_for(input_type: Any) -> TypeAdapter[Any]:
+    try:
+        return TypeAdapter(input_type)
+    except PydanticUserError as error:
+        why = error.message.partition(". ")[0]
+        raise UsageError(f"the target's input can't be made from JSON ({why}). Annotate it as a dict.") from None
 
 
 def _parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter | None]:
