@@ -3,12 +3,15 @@
 import itertools
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from support.files import rows
 from support.provider import Says
+from support.values import run_plan, sampled, suite
 
 from pytest_evalgate.gate.tokens import Price, Tokens
+from pytest_evalgate.gate.verdict import decide
 
 
 def use(provider, *tokens):
@@ -102,3 +105,13 @@ def test_while_the_limit_is_set_the_cost_on_record_only_falls_by_itself(metered,
     use(provider, 95)
     metered.record()
     assert recorded_tokens(metered) == 95
+
+
+@pytest.mark.parametrize(("seconds", "recorded"), [(2.2, 2), (3, 3)])
+def test_times_are_recorded_again_only_once_they_have_moved(seconds, recorded):
+    def update(old, seconds):
+        evidence = sampled(run_plan(suite(faq=2), "update", baseline=old), tokens=100)
+        attempts = tuple(replace(attempt, seconds=seconds) for attempt in evidence.attempts)
+        return decide(replace(evidence, attempts=attempts)).new_baseline
+
+    assert update(update(None, 2), seconds).cases["faq-0"].cost.seconds == recorded

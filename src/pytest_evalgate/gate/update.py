@@ -1,12 +1,10 @@
 """What an update measures and records. The bar rises by itself, and falls only with a stated reason."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from pytest_evalgate.gate.attempt import Attempt, Call, model_calls, total_tokens
-from pytest_evalgate.gate.baseline import FLAKY_PER_ROUND, Acceptance, Baseline, CaseBaseline, CaseCost, ModelUse
+from pytest_evalgate.gate.baseline import Acceptance, Baseline, CaseBaseline
 from pytest_evalgate.gate.changes import (
     Change,
     baseline_changes,
@@ -15,16 +13,18 @@ from pytest_evalgate.gate.changes import (
     policy_changes,
     score_changes,
 )
-from pytest_evalgate.gate.cost import NOTICEABLE_SECONDS, change_on_record, run_costs
+from pytest_evalgate.gate.cost import NOTICEABLE_SECONDS, change_on_record
 from pytest_evalgate.gate.evidence import Evidence
+from pytest_evalgate.gate.measurement import measured_baseline
 from pytest_evalgate.gate.plan import CaseInfo, RunPlan
 from pytest_evalgate.gate.policy import Policy
 from pytest_evalgate.gate.ratchet import has_fallen, may_replace
-from pytest_evalgate.gate.tokens import Billing, Price, mean_tokens
 from pytest_evalgate.gate.waivers import CACHE_CLEARED, unexcused_since_base, waived_text
 from pytest_evalgate.wording import unique
 
-STALE_TOKENS = 0.1  # the share by which the tokens may differ from those on record
+# The shares by which these may differ from those on record.
+STALE_TOKENS = 0.1
+STALE_SECONDS = 0.2
 
 
 class Update(NamedTuple):
@@ -71,15 +71,7 @@ def clears_cache(plan: RunPlan) -> bool:
 def plan_update(evidence: Evidence) -> Update:
     plan = evidence.plan
     old = plan.baseline
-    new = Baseline(
-        policy=plan.policy,
-        cases=plan.recorded | measured_cases(evidence),
-        commit=plan.commit,
-        models=_model_use(evidence),
-        accepted=old.accepted if old else (),
-        requested_models=tuple(sorted({call.asked_for for call in model_calls(evidence.app_calls)})),
-    )
-
+    new = _with_settled_seconds(plan, measured_baseline(evidence))
     if old and plan.policy.max_cost_rise is not None and not reason_is_about_the_app(plan):
         new = _at_no_higher_cost(plan, old, new)
 
@@ -96,6 +88,20 @@ def plan_update(evidence: Evidence) -> Update:
     if plan.accept:
         new = _with_reason(plan, new, changes)
     return Update(new, changes)
+
+
+def _with_settled_seconds(plan: RunPlan, new: Baseline) -> Baseline:
+    """Times differ in every run. They stay as on record until their mean has moved, or every line would change."""
+    cases = dict(new.cases)
+    before = now = 0.0
+    for name, recorded in plan.recorded.items():
+        cost = cases[name].cost
+        if cost and cost.seconds is not None and recorded.cost and recorded.cost.seconds is not None:
+            before += recorded.cost.seconds
+            now += cost.seconds
+            cases[name] = replace(cases[name], cost=replace(cost, seconds=recorded.cost.seconds))
+    has_moved = abs(now - before) > max(STALE_SECONDS * before, NOTICEABLE_SECONDS * len(cases))
+    return new if has_moved else replace(new, cases=cases)
 
 
 def _at_no_higher_cost(plan: RunPlan, old: Baseline, new: Baseline) -> Baseline:
@@ -156,63 +162,3 @@ def _with_figures_kept_from(old: Baseline, new: Baseline) -> Baseline:
         requested_models=tuple(sorted({*old.requested_models, *new.requested_models})),
         has_format_1_scores=old.has_format_1_scores,
     )
-
-
-def measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
-    summary = evidence.summary_so_far
-    # Calls from the app's own threads belong to no attempt, but the next estimate must cover them.
-    shared_tokens = total_tokens(summary.other_calls) / max(len(evidence.attempts), 1)
-
-    costs = run_costs(evidence)
-    measured = {}
-    for name, tally in evidence.tallies.items():
-        case = evidence.plan.cases[name]
-        attempts = evidence.by_case[name]
-        own_tokens = sum(attempt.tokens for attempt in attempts) / len(attempts)
-        measured[name] = CaseBaseline(
-            category=case.category,
-            digest=case.digest,
-            attempts=tally.attempts,
-            passes=tally.passes,
-            tokens=round(own_tokens + shared_tokens),
-            judge_tokens=total_tokens(summary.judge_calls.get(name, ())),
-            per_round=FLAKY_PER_ROUND if tally.is_flaky else 1,
-            quarantine=case.quarantine,
-            answers=_fewest_answers(attempts, has_unowned_calls=bool(model_calls(summary.other_calls))),
-            always_asked=tuple(sorted(set.intersection(*(attempt.models_needed for attempt in attempts)))),
-            crashes=all(attempt.crashed for attempt in attempts),
-            samples=evidence.plan.samples_taken(name) if tally.is_flaky else 0,
-            marked_critical=case.marked_critical,
-            cost=_as_recorded(costs[name]),
-        )
-    return measured
-
-
-def _as_recorded(cost: CaseCost) -> CaseCost | None:
-    """With no more digits than matter, so that a line changes only when its case does."""
-    seconds = None if cost.seconds is None else round(cost.seconds, 2)
-    if not cost.tokens and (seconds or 0) < NOTICEABLE_SECONDS:
-        return None
-    dollars = None if cost.dollars is None else float(f"{cost.dollars:.6g}")
-    spread = None if cost.spread is None else round(cost.spread, 3)
-    return CaseCost(float(f"{cost.tokens:.6g}"), dollars, seconds, spread)
-
-
-def _fewest_answers(attempts: Sequence[Attempt], has_unowned_calls: bool) -> int | None:
-    fewest = min(attempt.answers for attempt in attempts)
-    if fewest == 0 and has_unowned_calls:  # any of those may have been for this case
-        return None
-    return fewest
-
-
-def _model_use(evidence: Evidence) -> dict[str, ModelUse]:
-    calls_by_model = defaultdict(list)
-    for call in evidence.served_calls:
-        calls_by_model[call.model].append(call)
-    prices = evidence.summary_so_far.prices
-    return {model: _use_of(calls, prices.get(model)) for model, calls in sorted(calls_by_model.items())}
-
-
-def _use_of(calls: Sequence[Call], price: Price | None) -> ModelUse:
-    billing = calls[0].billing or Billing()
-    return ModelUse(len(calls), mean_tokens([call.tokens for call in calls]), billing.api, billing.host, price)

@@ -8,10 +8,10 @@ from pytest_evalgate.gate.cost import change_in_run
 from pytest_evalgate.gate.earlier_failures import standing_failures
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.hidden_errors import may_hide_an_error
+from pytest_evalgate.gate.measurement import measured_cases
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.reason import FIX_THE_APP, Reason, accept_command
 from pytest_evalgate.gate.scores import GroupScore
-from pytest_evalgate.gate.update import measured_cases
 from pytest_evalgate.gate.waivers import names_case
 from pytest_evalgate.wording import count, first_few
 
