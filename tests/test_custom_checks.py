@@ -168,11 +168,18 @@ def echoes(reply, _, case):
 def at_most(limit, reply, _):
     assert len(reply.text) <= limit
 
+def only_case(reply, case):
+    return case.input in reply.text
+
+def half(reply, _):
+    assert reply.text
+    len(reply.text) < 1
+
 def forgot(reply, _):
     len(reply.text) < 9
 
 def pytest_evalgate_checks():
-    return {"echoes": echoes, "short": functools.partial(at_most, 2), "forgot": forgot}
+    return {"only_case": only_case, "half": half, "echoes": echoes, "short": functools.partial(at_most, 2), "forgot": forgot}
 """
 
 
@@ -183,6 +190,8 @@ def pytest_evalgate_checks():
         ("echoes", "no", "failed", "checks.echoes: the question is not repeated"),
         ("short", "ok", "passed", ""),
         ("short", "long", "failed", "checks.short: an assert failed"),
+        ("only_case", "q", "passed", ""),
+        ("half", "ok", "error", "returned NoneType"),
         ("forgot", "ok", "error", "returned NoneType"),
     ],
 )
@@ -192,3 +201,10 @@ def test_a_check_may_assert_and_read_the_case_but_not_forget_its_return(app, che
     app.script({"q": reply})
     run = app.focused()
     assert (run.status_list, said in run.words) == ([status], True)
+
+
+def test_in_a_conversation_a_check_reads_the_message_that_its_reply_answers(app):
+    define_checks(app, ASSERTING)
+    app.answer = lambda chat: chat[-1]["content"]
+    app.cases([{"turns": [{"input": "Hi", "checks": {"echoes": None}}, "Bye"], "checks": {"echoes": None}}])
+    assert app.focused().status_list == ["passed"]

@@ -103,3 +103,20 @@ def test_a_test_with_only_a_rubric_needs_a_check_for_every_case(app, run_import)
 def test_a_file_that_cannot_be_imported_writes_nothing(app, run_import, name, content, said):
     status, out = run_import(name, content)
     assert (status != 0, said in out, (app.root / "evals").exists()) == (True, True, False)
+
+
+@pytest.mark.parametrize(
+    ("expected", "passes", "fails"),
+    [
+        ("not-contains: \u2014", "A well-known fact.", "A fact \u2014 well known."),
+        ("contains: **Plain**", "**Plain** text", "Plain text"),
+        ('contains-any:"1,000","2,000"', "It is 2,000.", "It is 1."),
+        ("not-equals: No.", "No. Sorry.", "No."),
+    ],
+)
+def test_an_assertion_keeps_its_meaning(app, run_import, expected, passes, fails):
+    cell = expected.replace('"', '""')
+    run_import("a.csv", f'q,__expected\nHi,"{cell}"\n')
+    for reply, status in ((passes, "passed"), (fails, "failed")):
+        app.script({"Hi": reply})
+        assert app.focused().status_list == [status]

@@ -88,6 +88,14 @@ def test_a_table_in_a_windows_code_page_is_read_and_named(text, encoding):
     assert (suite.entries["a"].case.input, encoding in suite.notes[0]) == (text, True)
 
 
+def test_a_file_of_plain_letters_gets_no_note():
+    assert load_one("a.csv", "input,equals\nq,ok\n").notes == []
+
+
+def test_one_question_may_come_with_several_references():
+    assert len(load_one("a.csv", "input,reference,max_words\nq,yes,9\nq,no,9\n").entries) == 2
+
+
 def test_cells_hold_patterns_tools_turns_and_parts_of_objects():
     row = {
         "id": "a",
@@ -173,7 +181,7 @@ def test_the_baseline_is_never_taken_for_cases(app):
 def test_rename_takes_dotted_paths_on_both_sides():
     written = {"id": "a", "inputs": {"question": "q", "user": 7}, "outputs": [{"answer": "x"}], "ctx": "c"}
     rename = {"inputs": {"question": "input.ask"}, "ctx": "input.context", "outputs.0.answer": "must_contain"}
-    assert "unknown field 'inputs'" in refusal(json.dumps(written), rename=rename)
+    assert "unknown field 'inputs.user'" in refusal(json.dumps(written), rename=rename)
     case = load(json.dumps(written), rename=rename, extra=["inputs"]).entries["a"].case
     assert (case.input, case.must_contain) == ({"ask": "q", "context": "c"}, ("x",))
     assert case.metadata == {"inputs": {"user": 7}}

@@ -14,7 +14,7 @@ from pytest_evalgate.suite.names import RESERVED_MARKERS, marker_name
 from pytest_evalgate.suite.settings import Settings, load_settings
 from pytest_evalgate.wording import count, unique
 
-HOW_CHECKS_DIFFER = "Phrases ignore letter case here, and a required one starts where a word starts."
+HOW_CHECKS_DIFFER = "Phrases ignore letter case and typography here, and a required one starts where a word starts."
 
 
 class Imported(NamedTuple):

@@ -1,5 +1,6 @@
 """Turn promptfoo's assertions into checks."""
 
+import csv
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -28,6 +29,8 @@ _TYPE_IN_CELL = re.compile(
     ))(\([\d.]+\))?(:(?P<value>.*))?""",
     re.VERBOSE | re.DOTALL,
 )
+# Phrase checks ignore Markdown and the styles of dashes and quotes, so such a phrase needs a pattern.
+_ABOUT_TYPOGRAPHY = re.compile(r"[*`]|__|\A\W+\Z")
 _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 
 
@@ -82,13 +85,25 @@ def _list_check(kind: str, value: Any, is_negated: bool) -> dict[str, Any]:
     if check is None:
         raise NotCarriedOver("there is no check for lacking at least one phrase")
     if isinstance(value, str) and kind in ("contains-all", "contains-any"):
-        value = [item.strip() for item in value.split(",")]
-    return {check: value if isinstance(value, list) else [value]}
+        value = [item.strip() for item in next(csv.reader([value.replace("\n", " ")], skipinitialspace=True))]
+    items = value if isinstance(value, list) else [value]
+    if kind == "regex" or not any(isinstance(item, str) and _ABOUT_TYPOGRAPHY.search(item) for item in items):
+        return {check: items}
+    patterns = [f"(?i){re.escape(str(item))}" for item in items]
+    if check == "must_contain_any":
+        return {"must_match": [_any_of(items)]}
+    return {"must_not_match" if is_negated else "must_match": patterns}
+
+
+def _any_of(phrases: list[Any]) -> str:
+    return "(?i)" + "|".join(re.escape(str(phrase)) for phrase in phrases)
 
 
 def _equals(_: str, value: Any, is_negated: bool) -> dict[str, Any]:
     if value is None:
         raise NotCarriedOver("it has no value")
+    if is_negated and isinstance(value, dict | list):
+        raise NotCarriedOver("there is no check for differing from a JSON value")
     if is_negated:
         return {"must_not_match": [rf"\A{re.escape(str(value))}\Z"]}
     return {"equals": value}
@@ -129,8 +144,7 @@ def _combined(checks: Mapping[str, Any], added: Mapping[str, Any]) -> dict[str, 
         if name not in checks or checks[name] == value:
             combined[name] = value
         elif name == "must_contain_any":  # one list of both would let either do
-            either = "|".join(re.escape(str(phrase)) for phrase in value)
-            combined["must_match"] = [*checks.get("must_match", []), f"(?i){either}"]
+            combined["must_match"] = [*checks.get("must_match", []), _any_of(value)]
         elif name == "rubric":
             combined[name] = f"{checks[name]}\n{value}"
         elif name == "max_words" and isinstance(value, int):

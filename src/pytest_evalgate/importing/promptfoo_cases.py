@@ -21,8 +21,24 @@ from pytest_evalgate.suite.strict import explain
 MAX_COMBINATIONS = 1_000  # of one test's variables
 _TEST_KEYS = {"vars", "assert", "description", "metadata", "options", "threshold", "provider", "providerOutput"}
 # They change what is graded, or how.
-_SETTINGS_WITH_NO_MATCH = ("transform", "transformVars", "postprocess", "prefix", "suffix", "storeOutputAs")
-_KEYS_WITH_NO_MATCH = ("threshold", "assertScoringFunction", "providerOutput", "prefix", "suffix")
+_SETTINGS_WITH_NO_MATCH = (
+    "transform",
+    "transformVars",
+    "postprocess",
+    "prefix",
+    "suffix",
+    "storeOutputAs",
+    "rubricPrompt",
+)
+_KEYS_WITH_NO_MATCH = (
+    "threshold",
+    "assertScoringFunction",
+    "provider",
+    "providers",
+    "providerOutput",
+    "prefix",
+    "suffix",
+)
 
 
 class Converter:
@@ -60,12 +76,15 @@ class Converter:
                 only = "only a rubric, which is advice" if "rubric" in checks else "no check"
                 raise NotCarriedOver(f"it has {only}. Add a check to `every_case`, and import again")
             self._add_case(test, combination, checks)
+        for name, value in variables.items():
+            if isinstance(value, str) and re.search(r"\{\{.*\}\}|\{%", value):
+                self._leave(test.where, f"the template in `{name}`", "the target gets it as it is written")
 
     def _note_settings(self, test: Test) -> None:
         names = [f"options.{name}" for name in _SETTINGS_WITH_NO_MATCH if _options(test).get(name)]
         names += [name for name in _KEYS_WITH_NO_MATCH if test.fields.get(name)]
         for name in names:
-            self._leave(test.where, name, "every check must hold, on the target's own reply")
+            self._leave(test.where, name, "there is no such setting. Every check must hold on the target's own reply")
 
     def _variables(self, test: Test) -> dict[str, Any]:
         written = self._files.resolved(test.fields.get("vars")) or {}
@@ -97,6 +116,9 @@ class Converter:
             for assertion in self._assertions(source.fields.get("assert")):
                 try:
                     checks = _valid(with_assertion(checks, assertion, variables))
+                    for name in ("threshold", "rubricPrompt"):
+                        if assertion.get(name):
+                            self._leave(source.where, f"the {name} of {assertion['type']}", "the judge says yes or no")
                 except NotCarriedOver as error:
                     value = f" {quote(assertion['value'], 60)}" if assertion.get("value") is not None else ""
                     self._leave(source.where, f"{assertion.get('type', 'an assertion')}{value}", str(error))

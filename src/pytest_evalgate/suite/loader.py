@@ -85,7 +85,8 @@ def load_suite(root: Path, settings: Settings, today: datetime.date) -> Suite:
             first = entries.setdefault(entry.case.id, entry)
             if first is not entry:
                 problems.append(
-                    f"{entry.where}: duplicate id '{entry.case.id}', also at {first.where}. Give it its own."
+                    f"{entry.where}: duplicate id '{entry.case.id}', also at {first.where}. "
+                    "Give it its own, or delete the case if it is a repeat."
                 )
 
     every_line_was_read = not problems
@@ -164,7 +165,10 @@ def _derived_id(fields: dict[str, Any]) -> str:
     if isinstance(question, str):
         words = re.findall(r"\w+", category_name(question[:200]))
         first_words = "-".join(words[:4])[:32]
-    digest = fingerprint([question, fields.get("metadata") or {}])
+    identity = [question, fields.get("metadata") or {}]
+    if fields.get("reference"):  # generated suites ask one question of several documents
+        identity.append(fields["reference"])
+    digest = fingerprint(identity)
     return f"{first_words or 'case'}-{digest[:12]}"
 
 

@@ -4,6 +4,7 @@ import dis
 import functools
 import inspect
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 from pytest_evalgate.masking import excerpt, quote
@@ -18,13 +19,16 @@ class CustomCheck:
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self._name = name
         self._function = function
-        self._takes_case = "case" in _parameter_names(function)[2:]  # after the reply and the argument
-        self._asserts = _holds_an_assert(function)
+        after_the_reply = _parameter_names(function)[1:]
+        self._takes_case = "case" in after_the_reply
+        self._takes_argument = after_the_reply[:1] != ["case"]
+        self._asserts = _decides_by_asserting(function)
 
     def failure(self, reply: Reply, argument: Any, case: Case) -> str | None:
-        more = {"case": case.model_copy(deep=True)} if self._takes_case else {}
+        positional = [reply, argument] if self._takes_argument else [reply]
+        by_name = {"case": case.model_copy(deep=True)} if self._takes_case else {}
         try:
-            result = self._function(reply, argument, **more)
+            result = self._function(*positional, **by_name)
         except AssertionError as error:
             return f"checks.{self._name}: {excerpt(str(error), 500) or 'an assert failed'}"
         if result is None and self._asserts:
@@ -45,16 +49,18 @@ def _parameter_names(function: Callable[..., Any]) -> list[str]:
         return []
 
 
-def _holds_an_assert(function: Any) -> bool:
+def _decides_by_asserting(function: Any) -> bool:
     """By its compiled code, since `python -O` takes asserts out."""
     function = inspect.unwrap(function)
     if isinstance(function, functools.partial):
-        return _holds_an_assert(function.func)
+        return _decides_by_asserting(function.func)
     if not inspect.isroutine(function):
         function = function.__call__
     code = getattr(function, "__code__", None)
     if code is None:
         return False
-    return any(
-        step.opname == "LOAD_ASSERTION_ERROR" or "AssertionError" in step.argrepr for step in dis.get_instructions(code)
-    )
+    steps = list(dis.get_instructions(code))
+    for step, following in pairwise(steps):
+        if step.opname in ("COMPARE_OP", "CONTAINS_OP", "IS_OP") and following.opname == "POP_TOP":
+            return False  # a comparison that is thrown away lacks its `return` or its `assert`
+    return any(step.opname == "LOAD_ASSERTION_ERROR" or "AssertionError" in step.argrepr for step in steps)

@@ -58,7 +58,7 @@ class Grader:
             yield from tool_failures(checks, reply.tool_calls)
         for name, argument in (checks.checks or {}).items():
             given = Reply(without_reasoning(reply.text), reply.data, reply.tool_calls)
-            failure = self._custom_checks[name].failure(given, argument, case)
+            failure = self._custom_checks[name].failure(given, argument, _as_answered(case, checks))
             if failure:
                 yield failure
 
@@ -68,3 +68,11 @@ class Grader:
         for turn, reply in enumerate(replies, 1):
             for failure in ban_failures(checks, reply_text(reply, self._reply_field), self._pattern_timeout):
                 yield f"{failure} (turn {turn})"
+
+
+def _as_answered(case: Case, checks: Checks) -> Case:
+    """In a conversation, a custom check's `case.input` is the message that its reply answers."""
+    if not case.turns:
+        return case
+    message = checks.input if isinstance(checks, Turn) else case.turn_inputs[-1]
+    return case.model_copy(update={"input": message})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_evalgate.errors import UsageError
-from pytest_evalgate.suite.field_names import NESTED_FIELDS
+from pytest_evalgate.suite.field_names import CASE_FIELDS, NESTED_FIELDS
 
 _ABSENT: Any = object()
 
@@ -59,6 +59,9 @@ class Renaming:
                 value, written = _take(written, path.split("."))
                 if value is not _ABSENT:
                     lifted[path] = value
+        for name in {path.partition(".")[0] for path in lifted} - {*self.names, *self.extra, *CASE_FIELDS}:
+            if isinstance(written.get(name), dict):  # so that a message can name what is left of it
+                lifted |= dotted_names(written.pop(name), f"{name}.")
         return written | lifted
 
 

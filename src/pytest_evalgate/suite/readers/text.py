@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pytest_evalgate.suite.readers.rows import BadFile
 
 # What spreadsheets and editors save. Only one is a Latin code page, as a few accents can't tell those apart.
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _CODE_PAGES = ("cp1252", "cp1251", "cp932", "gb18030", "cp949", "big5hkscs")
 
 
@@ -28,7 +28,7 @@ def decode(content: bytes) -> Decoded:
         text = content.decode(encoding)
     except UnicodeDecodeError as error:
         raise BadFile(content.count(b"\n", 0, error.start) + 1, "this is not text. Save the file as UTF-8.") from None
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if text.lstrip().startswith("```"):
         raise BadFile(1, "this is a Markdown code fence. Delete it, and the one at the end.")
     conflict = re.search(r"^<{7} ", text, re.MULTILINE)

@@ -152,7 +152,7 @@ class _Builder:
 
 
 def _typed(text: str) -> Any:
-    """A number that would be written back differently, such as 007, stays text."""
+    """Only what JSON would write as a number is one, so 007 stays text."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     if _INTEGER.fullmatch(text):
