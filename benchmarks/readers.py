@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from pytest_evalgate import process
+from pytest_evalgate import garbage
 from pytest_evalgate.importing.command import import_promptfoo
 from pytest_evalgate.suite.loader import load_suite
 from pytest_evalgate.suite.settings import load_settings
@@ -60,7 +60,7 @@ def seconds_to_import(_, size, root):
 
 
 def timed(measure, kind, size):
-    with tempfile.TemporaryDirectory() as folder, process.garbage_collected_rarely():  # as in a run
+    with tempfile.TemporaryDirectory() as folder, garbage.garbage_collected_rarely():  # as in a run
         return measure(kind, size, Path(folder))
 
 

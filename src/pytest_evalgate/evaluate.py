@@ -21,7 +21,6 @@ from pytest_evalgate.masking import excerpt
 from pytest_evalgate.planning import cache_epoch, comparable_rulings
 from pytest_evalgate.project import Project
 from pytest_evalgate.runner.context import RunContext, RunOptions, open_run
-from pytest_evalgate.runner.judge import ask_judge
 from pytest_evalgate.runner.targets import AttemptExecutor, Target
 
 INTERRUPTED = "the run was interrupted"
@@ -132,6 +131,8 @@ class _Evaluation:
                 first_attempts[attempt.case] = attempt
         if not first_attempts:
             return
+        from pytest_evalgate.runner.judge import ask_judge  # most runs have no judge, and need not wait for this
+
         before = comparable_rulings(self._context.project, self._plan.cases)
         self._listener.judging_started(len(first_attempts))
         for results in ask_judge(first_attempts, self._context):

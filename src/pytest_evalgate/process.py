@@ -6,7 +6,6 @@ The exceptions are those at the bottom, which act only while Python exits. Ruff 
 
 import atexit
 import csv
-import gc
 import logging
 import os
 import signal
@@ -20,7 +19,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
-GC_THRESHOLD = 100_000  # new objects between two collections
 STUCK_THREAD_GRACE = 2.0  # seconds that a stuck thread may delay the exit
 
 
@@ -172,37 +170,6 @@ def hard_exit_never_zero(status_instead: int) -> Iterator[None]:
 
     with patched(os, "_exit", guarded_exit):
         yield
-
-
-@contextmanager
-def garbage_collected_rarely() -> Iterator[None]:
-    """An SDK's import and a large suite make many objects that stay. Scanning them takes a quarter of a run."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(GC_THRESHOLD)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-
-
-@contextmanager
-def heap_frozen() -> Iterator[None]:
-    """Leave the objects that exist now out of every garbage collection."""
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
-
-
-def collect_garbage() -> None:
-    gc.collect()
-
-
-def skip_first_collection_at_exit() -> None:
-    """Python scans the heap several times as it exits. The later scans still finalise every object."""
-    atexit.unregister(gc.disable)
-    atexit.register(gc.disable)
 
 
 def at_exit(function: Callable[[], object]) -> None:

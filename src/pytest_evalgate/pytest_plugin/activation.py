@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from pytest_evalgate import garbage
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.locate import ProjectLocation, find_project
 from pytest_evalgate.pytest_plugin.markers import register_markers, wanted_markers
@@ -57,13 +58,12 @@ def start_if_asked(config: pytest.Config, given_options: Sequence[str]) -> None:
 
 
 def _start(config: pytest.Config, location: ProjectLocation, by_path: bool, cases_required: bool) -> None:
-    from pytest_evalgate import process
-    from pytest_evalgate.pytest_plugin.imports import without_assertion_rewriting
-
     until_pytest_ends = ExitStack()
     config.add_cleanup(until_pytest_ends.close)
-    until_pytest_ends.enter_context(process.garbage_collected_rarely())  # before the heavy imports below
-    process.skip_first_collection_at_exit()
+    until_pytest_ends.enter_context(garbage.garbage_collected_rarely())  # before the heavy imports below
+    garbage.skip_first_collection_at_exit()
+
+    from pytest_evalgate.pytest_plugin.imports import without_assertion_rewriting
 
     with without_assertion_rewriting():
         from pytest_evalgate.pytest_plugin.startup import start

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_evalgate import process
+from pytest_evalgate import garbage, process
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.evaluate import INTERRUPTED
 from pytest_evalgate.gate.verdict import EXIT_FAILED, EXIT_OK, EXIT_TRY_AGAIN
@@ -92,7 +92,7 @@ class Controller:
         if not under_xdist:  # which sets the count again by itself
             session.testscollected -= reports_to_come
         if session.items:
-            process.collect_garbage()  # what the tests left unclosed is reported now, as the heap is frozen below
+            garbage.collect_garbage()  # what the tests left unclosed is reported now, as the heap is frozen below
 
         if not self._dispatcher and not session.testsfailed:
             run.evaluate(PytestTarget(self._collector.files[0]), console)
@@ -100,7 +100,7 @@ class Controller:
         self._report = run.conclude(session.testsfailed, stopped)
         outcomes.report_to_pytest(session, self._report, self._collector.selected, run.output, run.project.root)
 
-        self._until_pytest_ends.enter_context(process.heap_frozen())  # spares pytest's two last scans of it
+        self._until_pytest_ends.enter_context(garbage.heap_frozen())  # spares pytest's two last scans of it
         return result
 
     def _prepare_run(self) -> SessionRun | None:
