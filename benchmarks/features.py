@@ -28,7 +28,7 @@ WAITING = WRAPPED + "def answer(text):\n    time.sleep(float(os.environ.get('WAI
 ASYNC = WAITING.replace("def answer", "async def answer").replace("time.sleep", "await asyncio.sleep")
 BUSY = WRAPPED + "def answer(text):\n    sum(range(int(os.environ.get('WORK', 0))))\n    return instant(text)"
 PROSE = "Our **caf\xe9** bakes 1,200 loaves \u2014 that\u2019s about \xa34.80 each, and they keep well. " * 1300
-LONG = WRAPPED + f"def answer(text):\n    return instant(text) + {PROSE[:100_000]!r}"
+LONG = WRAPPED + f"def answer(text):\n    return instant(text) + {PROSE[:100_000]!r} + text"  # no two alike
 
 
 def timed(action):
@@ -100,6 +100,7 @@ def reports(path):
 
 
 def checks():
+    padding = count()
     text = TargetReply(PROSE[:100_000], tool_calls=(ToolCall("find", {"text": PROSE}),))
     structured = TargetReply(json.dumps({"items": [{"name": "loaf", "price": n} for n in range(3300)]}))
     for name, value, reply in [
@@ -117,7 +118,7 @@ def checks():
     ]:
         case = Case.model_validate({"input": "", name: value})
         # A new text each time, since the last few are kept ready for searching.
-        replies = (replace(reply, text=reply.text + " " * n) for n in count())
+        replies = (replace(reply, text=reply.text + " " * n) for n in padding)
         yield f"`{name}` on 100 KB", milliseconds(lambda case=case, new=replies: Grader().failures(case, [next(new)]))
 
 
