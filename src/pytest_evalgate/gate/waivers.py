@@ -30,10 +30,11 @@ def reasons_since_base(plan: RunPlan, baseline: Baseline | None) -> list[Accepta
 
 def unexcused_since_base(plan: RunPlan, baseline: Baseline | None) -> list[Change]:
     """The ways in which this baseline is weaker than the base's, and that no new reason was given for."""
+    reasons = reasons_since_base(plan, baseline)
+    if reasons and plan.has_format_1_rules:  # stored evidence keeps its verdict, and any reason would do then
+        return []
     waived: list[str] = []
-    for entry in reasons_since_base(plan, baseline):
-        if plan.has_format_1_rules:  # stored evidence keeps its verdict, and any reason would do then
-            return []
+    for entry in reasons:
         waived += entry.waived
 
     unexcused = []

@@ -11,6 +11,7 @@ from pytest_evalgate.errors import UsageError, did_you_mean
 from pytest_evalgate.suite.field_names import CASE_FIELDS, NESTED_FIELDS, PATTERN_CHECKS, PHRASE_CHECKS, TOOL_CHECKS
 from pytest_evalgate.suite.readers.renaming import Renaming
 from pytest_evalgate.suite.readers.rows import BadFile, BadRow, Row
+from pytest_evalgate.suite.readers.strict_json import parse_json
 from pytest_evalgate.suite.readers.table import read_table
 from pytest_evalgate.wording import first_few
 
@@ -106,9 +107,7 @@ def value_of_cell(field: str, text: str) -> Any:
 
 
 def _json(text: str) -> Any:
-    import jiter
-
-    return jiter.from_json(text.encode(), allow_inf_nan=False, catch_duplicate_keys=True)
+    return parse_json(text.encode())
 
 
 def _json_or_text(text: str) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytest_evalgate.suite.readers.rows import BadFile, BadRow, Row, rows_of_list
+from pytest_evalgate.suite.readers.strict_json import parse_json
 from pytest_evalgate.suite.readers.wrapper import check_wrapper
 
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
@@ -25,10 +26,8 @@ def read_json(text: str) -> Iterator[Row | BadRow]:
 
 
 def _parse(text: str) -> Any:
-    import jiter
-
     try:
-        return jiter.from_json(text.encode(), allow_inf_nan=False, catch_duplicate_keys=True)
+        return parse_json(text.encode())
     except ValueError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = max(int(place[1]), 1) if place else 1

@@ -6,6 +6,7 @@ from typing import Any
 
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.suite.readers.rows import BadFile, BadRow, Row
+from pytest_evalgate.suite.readers.strict_json import parse_json
 
 MAX_LINE_BYTES = 10_000_000
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -35,8 +36,6 @@ def _numbered_lines(content: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def _parse_line(line: bytes) -> dict[str, Any]:
-    import jiter
-
     if b"\0" in line[:4]:
         raise WrongLayout("the file is UTF-16 or UTF-32. Save it as UTF-8.")
     if len(line) > MAX_LINE_BYTES:
@@ -46,7 +45,7 @@ def _parse_line(line: bytes) -> dict[str, Any]:
     if line.startswith(b"["):
         raise WrongLayout(f"this is a JSON array. {ONE_OBJECT_A_LINE} Or name the file .json, and add it to `cases`.")
     try:
-        value = jiter.from_json(line, allow_inf_nan=False, catch_duplicate_keys=True)
+        value = parse_json(line)
     except ValueError as error:
         raise _explain(line, str(error).replace("line 1 ", "")) from None
     if not isinstance(value, dict):
