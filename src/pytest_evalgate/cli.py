@@ -73,6 +73,7 @@ def verdict(folder: Path, verbose: bool) -> int:
     from pytest_evalgate.gate.verdict import EXIT_TRY_AGAIN, as_proof_for, decide
     from pytest_evalgate.report import terminal
     from pytest_evalgate.report.files import write_reports
+    from pytest_evalgate.report.layout import Layout
     from pytest_evalgate.report.model import build_report
     from pytest_evalgate.store import git
     from pytest_evalgate.store.database import Database
@@ -81,7 +82,7 @@ def verdict(folder: Path, verbose: bool) -> int:
 
     output = _find_output(folder)
     try:
-        evidence, opinions = read_evidence(output.evidence)
+        evidence, opinions, blame = read_evidence(output.evidence)
     except UsageError as error:
         output.verdict.unlink(missing_ok=True)
         print(console_text(f"evalgate: incomplete: {error}"))
@@ -94,11 +95,11 @@ def verdict(folder: Path, verbose: bool) -> int:
         decided = decide(evidence)
     if output.database.exists():
         with Database(output.database) as database:
-            report = build_report(evidence, decided, opinions, History(database))
+            report = build_report(evidence, decided, opinions, History(database), blame=blame)
     else:
-        report = build_report(evidence, decided, opinions)
+        report = build_report(evidence, decided, opinions, blame=blame)
     write_reports(report, output)
-    for line in terminal.render(report, shutil.get_terminal_size().columns, verbose):
+    for line in terminal.render(report, Layout(shutil.get_terminal_size().columns, verbose)):
         print(_coloured(line.text, line.colour))
     return decided.exit_status
 
@@ -112,7 +113,7 @@ def judged(folder: Path, max_drop: Fraction) -> int:
 
     output = _find_output(folder)
     try:
-        evidence, opinions = read_evidence(output.evidence)
+        evidence, opinions, _ = read_evidence(output.evidence)
         if os.environ.get("CI") and evidence.plan.commit != git.resolve_commit(output.path.parent, "HEAD"):
             raise UsageError("the stored run is not of the commit that is checked out. Run `pytest --evalgate` first.")
         result = check_judged_rate(evidence, opinions, max_drop)

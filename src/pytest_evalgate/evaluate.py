@@ -18,7 +18,7 @@ from pytest_evalgate.gate.tokens import Billing, Price
 from pytest_evalgate.listener import Listener
 from pytest_evalgate.llm.prices import price_per_token
 from pytest_evalgate.masking import excerpt
-from pytest_evalgate.planning import cache_epoch, comparable_rulings
+from pytest_evalgate.planning import cache_epoch, cache_file, comparable_rulings
 from pytest_evalgate.project import Project
 from pytest_evalgate.runner.context import RunContext, RunOptions, open_run
 from pytest_evalgate.runner.targets import AttemptExecutor, Target
@@ -37,11 +37,7 @@ class Interrupted(KeyboardInterrupt):
 def evaluate(project: Project, plan: RunPlan, target: Target, listener: Listener) -> Evidence:
     if not needs_attempts(plan):
         return Evidence(plan, attempts=(), summary=RunSummary())
-    options = RunOptions(
-        budget=own_budget(plan),
-        replays=plan.mode.replays and not plan.fresh,
-        cache_epoch=cache_epoch(plan),
-    )
+    options = RunOptions(own_budget(plan), cache_file(project, plan) if plan.mode.replays else "", cache_epoch(plan))
     with open_run(project, options) as context:
         evaluation = _Evaluation(plan, context, listener)
         evaluation.run(target)

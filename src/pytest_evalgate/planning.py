@@ -103,6 +103,14 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
     )
 
 
+def cache_file(project: Project, plan: RunPlan) -> str:
+    """Where the response cache is, if this run may use it."""
+    if plan.fresh:
+        return ""
+    project.output.create()
+    return str(project.output.database)
+
+
 def cache_epoch(plan: RunPlan) -> str:
     """Part of every key in the response cache, so that a reason which changes it clears the cache."""
     reasons = []
@@ -153,6 +161,7 @@ def _case_info(entry: Entry, check_sources: Mapping[str, str], project: Project)
         quarantine=quarantine.until if quarantine else None,
         quarantine_reason=excerpt(quarantine.reason, 200) if quarantine else "",
         marked_critical=case.critical,
+        turns=tuple(excerpt(turn, 1000) for turn in case.turn_inputs),
     )
 
 

@@ -1,5 +1,7 @@
 """The pytest entry point: the options, and the choice to run evals. The rest is imported only if they run."""
 
+import argparse
+
 import pytest
 
 from pytest_evalgate import hookspecs
@@ -7,6 +9,7 @@ from pytest_evalgate import hookspecs
 _SWITCHES = {
     "--evalgate": "run ordinary tests, then every case, and judge the result against the baseline",
     "--evalgate-update": "write the baseline",
+    "--evalgate-blame": "if the run is regressed, find the edit that broke the cases",
     "--evalgate-fresh": "make every call live; neither read nor write the cache and the run history",
     "--evalgate-plan": "print cases, attempts, estimated tokens and cost; call nothing",
 }
@@ -21,6 +24,7 @@ _OPTIONS_WITH_A_VALUE = {
     "--evalgate-shard": ("I/N", "run share I (from 1) of N and write its evidence"),
     "--evalgate-merge": ("DIR", "give the verdict on the shards' evidence under DIR; call nothing"),
 }
+_COVERAGE = "--evalgate-coverage"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -29,6 +33,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption(name, action="store_true", default=None, help=help_text)
     for name, (metavar, help_text) in _OPTIONS_WITH_A_VALUE.items():
         group.addoption(name, metavar=metavar, help=help_text)
+    coverage_help = "list the edits to the prompt that no case notices (default: the text files that the app opens)"
+    group.addoption(_COVERAGE, action="append", nargs="?", const="", metavar="FILE", help=coverage_help)
+    group.addoption("--evalgate-serve-variants", action="store_true", help=argparse.SUPPRESS)
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -37,8 +44,12 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """A broken conftest.py or a misspelt option ends pytest early. No old verdict may outlive that."""
     options = early_config.known_args_namespace
+    if options.evalgate_blame or options.evalgate_coverage:
+        from pytest_evalgate.pytest_plugin.variants.start import note_the_start
+
+        note_the_start(early_config)
+    # A broken conftest.py or a misspelt option ends pytest early. No old verdict may outlive that.
     if options.evalgate or options.evalgate_update:
         from pytest_evalgate.pytest_plugin.last_run import delete_last_run_early
 
@@ -48,7 +59,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     if config.option.help:
         return
-    given = [name for name in (*_SWITCHES, *_OPTIONS_WITH_A_VALUE) if config.getoption(name) is not None]
+    given = [name for name in (*_SWITCHES, *_OPTIONS_WITH_A_VALUE, _COVERAGE) if config.getoption(name) is not None]
     has_path_arguments = config.args_source is pytest.Config.ArgsSource.ARGS
     if given or config.option.markexpr or has_path_arguments:
         from pytest_evalgate.pytest_plugin.activation import start_if_asked

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_evalgate.findings import Blame
 from pytest_evalgate.gate import shards
 from pytest_evalgate.gate.attempt import Attempt
 from pytest_evalgate.gate.earlier_failures import failure_of
@@ -26,13 +27,13 @@ from pytest_evalgate.runner.attempt import AttemptResult
 from pytest_evalgate.stopping import Stop
 from pytest_evalgate.store.baseline_file import format_baseline
 from pytest_evalgate.store.database import Database
-from pytest_evalgate.store.evidence_file import EvidenceWriter, StoredRun, read_evidence
+from pytest_evalgate.store.evidence_file import EvidenceWriter, Record, StoredRun, read_evidence
 from pytest_evalgate.store.folder import cannot_write, write_atomically
 from pytest_evalgate.store.history import History
 
 
 class Recorder(Listener):
-    """Holds the files in `.evalgate/` open for one run. Call `start`, then `finish`, then `close`."""
+    """Holds the files in `.evalgate/` open for one run. Call `start`, `finish`, `report` and `close`, in that order."""
 
     def __init__(self, project: Project, fresh: bool) -> None:
         self._project = project
@@ -60,7 +61,7 @@ class Recorder(Listener):
 
     def start_from_shards(self, plan: RunPlan, folder: Path) -> Evidence:
         """Instead of `start` and a run: the evidence of the shards under this folder, as one run's."""
-        evidence, opinions = _merge_shards(plan, folder)
+        evidence, opinions, _ = _merge_shards(plan, folder)
         self.start(evidence.plan)
         self._write(evidence.attempts)
         self.opinions_given(opinions)
@@ -93,22 +94,26 @@ class Recorder(Listener):
         )
         return replace(evidence, summary=combine([evidence.summary_so_far, problems]))
 
-    def finish(self, evidence: Evidence, verdict: Verdict) -> Report:
+    def finish(self, evidence: Evidence, verdict: Verdict) -> None:
         """Mark the evidence as whole, and add the run to the history."""
         self._write([evidence.summary_so_far])
         if self._history and evidence.attempts:
             self._history.record(evidence, verdict)
+
+    def report(self, evidence: Evidence, verdict: Verdict, blame: Blame | None = None) -> Report:
+        if blame:  # so that `pytest-evalgate verdict` can show it again
+            self._write([blame])
         rulings = None
         if evidence.plan.mode.writes_baseline and not verdict.reasons:
             judge = self._project.settings.judge
             old = self._project.recorded_rulings()
             rulings = update_rulings(evidence, self._opinions, old, judge.name if judge else "")
-        return build_report(evidence, verdict, self._opinions, self._history, rulings)
+        return build_report(evidence, verdict, self._opinions, self._history, rulings, blame)
 
     def close(self) -> None:
         self._open_files.close()
 
-    def _write(self, records: Iterable[Attempt | Opinion | RunSummary]) -> None:
+    def _write(self, records: Iterable[Record]) -> None:
         if self._write_error:
             return
         try:

@@ -1,5 +1,8 @@
 """Small pieces of English for messages."""
 
+import os
+import re
+import shlex
 from collections.abc import Collection, Hashable, Iterable
 from typing import TypeVar
 
@@ -26,3 +29,12 @@ def first_few(names: Collection[str], limit: int = 5) -> str:
 def unique(items: Iterable[T]) -> list[T]:
     """The items in their order, each said once."""
     return list(dict.fromkeys(items))
+
+
+def shell_word(text: str) -> str:
+    """Quoted for a command that the user will paste. Windows' shells don't all know single quotes."""
+    if os.name != "nt":
+        return shlex.quote(text)
+    if re.fullmatch(r"[\w+=:./-]+", text):
+        return text
+    return '"' + re.sub(r'["$`%]', "?", text) + '"'  # no escape for these works in both cmd and PowerShell

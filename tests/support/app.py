@@ -14,6 +14,7 @@ from pytest_evalgate.planning import RunRequest, plan_run
 from pytest_evalgate.project import load_project
 from pytest_evalgate.recording import Recorder, publish
 from pytest_evalgate.report import terminal
+from pytest_evalgate.report.layout import Layout
 from pytest_evalgate.report.plan import describe_plan
 from pytest_evalgate.runner.targets import ConfiguredTarget, FunctionTarget
 from support.files import Finished, ProjectFiles
@@ -84,7 +85,7 @@ class App(ProjectFiles):
             self.report = self._run(project, RunRequest(kind, **request))
         except UsageError as error:
             return Finished(cli.EXIT_USAGE_ERROR, str(error), {}, self.asked)
-        out = "\n".join(line.text for line in terminal.render(self.report, 80))
+        out = "\n".join(line.text for line in terminal.render(self.report, Layout(80)))
         return Finished(self.report.verdict.exit_status, out, self.verdict_data(), self.asked)
 
     def _run(self, project, request):
@@ -94,7 +95,9 @@ class App(ProjectFiles):
             plan = recorder.with_earlier_failures(plan)
             recorder.start(plan)
             evidence = recorder.with_problems(evaluate(project, plan, target, recorder))
-            report = recorder.finish(evidence, decide(evidence))
+            verdict = decide(evidence)
+            recorder.finish(evidence, verdict)
+            report = recorder.report(evidence, verdict)
         publish(project, report)
         return report
 

@@ -69,7 +69,7 @@ jobs:
           # Forks and Dependabot get no secrets. With a placeholder, a fully replayed run still stands.
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY || 'placeholder-without-secrets' }}
           FRESH: ${{ github.event_name == 'schedule' && 'yes' || '' }}
-        run: uv run pytest --evalgate ${FRESH:+--evalgate-fresh}
+        run: uv run pytest --evalgate --evalgate-blame ${FRESH:+--evalgate-fresh}
       - name: Confirm that the run ended with a verdict
         if: ${{ !cancelled() }}
         working-directory: ${{ env.PROJECT }}

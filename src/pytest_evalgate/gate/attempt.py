@@ -73,6 +73,7 @@ class TracedToolCall:
 
     name: str
     arguments: str
+    turn: int = 0  # from 1, in a conversation
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,3 +156,7 @@ def models_asked(attempts: Iterable[Attempt]) -> set[str]:
 
 def total_tokens(calls: Iterable[Call]) -> int:
     return sum(call.tokens.total for call in calls)
+
+
+def live_tokens(calls: Iterable[Call]) -> int:
+    return total_tokens(call for call in calls if not call.replayed)

@@ -24,6 +24,7 @@ class Change:
     lowers_bar: bool  # so that it takes a stated reason
     cases: tuple[str, ...] = ()
     excess_drop: Fraction = Fraction(0)  # for a score: the points that it lost beyond those that need no reason
+    score_of: str = ""  # for a score: its category, or "overall"
 
     def describe(self, limit: int = 10) -> str:
         """Baselines hold these words, and `waivers.py` reads them."""
@@ -135,7 +136,8 @@ def score_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
         if score.drop:
             figures = f"{float(score.before):.2f} -> {float(score.after):.2f} on {count(score.cases, 'case')}"
             excess = score.drop - _drop_without_a_reason(score, old, new)
-            yield Change(f"{score.category or 'overall'} score {figures}", lowers_bar=excess > 0, excess_drop=excess)
+            label = score.category or "overall"
+            yield Change(f"{label} score {figures}", lowers_bar=excess > 0, excess_drop=excess, score_of=label)
 
 
 def _drop_without_a_reason(score: Comparison, old: Baseline, new: Baseline) -> Fraction:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -96,6 +97,11 @@ class Evidence:
         for attempt in self.attempts:
             calls += attempt.calls
         return [*calls, *self.summary_so_far.other_calls]
+
+    @property
+    def all_calls(self) -> list[Call]:
+        """The app's, and the judge's."""
+        return [*self.app_calls, *chain.from_iterable(self.summary_so_far.judge_calls.values())]
 
     @cached_property
     def served_calls(self) -> list[Call]:

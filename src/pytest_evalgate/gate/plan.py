@@ -23,6 +23,7 @@ class CaseInfo:
     quarantine: datetime.date | None = None
     quarantine_reason: str = ""
     marked_critical: bool = False  # by its own `critical` field
+    turns: tuple[str, ...] = ()  # of a conversation
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import Literal
 
 from pytest_evalgate.gate.baseline import CaseBaseline
+from pytest_evalgate.gate.changes import Change
 from pytest_evalgate.gate.evidence import Evidence, Tally
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.reason import Reason
@@ -23,9 +24,8 @@ def case_status(plan: RunPlan, name: str, tally: Tally) -> CaseStatus:
     if tally.errors:
         return "error"
     if tally.failures:
-        if recorded is None:  # an update shows the failures that it is about to record
-            return "newly failing" if plan.mode.writes_baseline else "tolerated"
-        return "newly failing" if _got_worse(recorded, tally) else "tolerated"
+        before = plan.baseline.cases.get(name) if plan.baseline else None  # even if the case was edited since
+        return "newly failing" if before and _got_worse(before, tally) else "tolerated"
     if not tally.passes:
         return "not run"
     if recorded and 2 * recorded.passes < recorded.attempts:
@@ -40,8 +40,18 @@ def _got_worse(recorded: CaseBaseline, tally: Tally) -> bool:
     return Fraction(recorded.passes, recorded.attempts) - Fraction(tally.passes, tally.attempts) >= 0.5
 
 
-def group_status(evidence: Evidence, group: GroupScore, reasons: Sequence[Reason]) -> str:
-    """One word: "ok", "failed", or the verdict that this group leads to."""
+def broken_cases(evidence: Evidence) -> list[str]:
+    """Those that mostly passed in the baseline, and are worse now."""
+    broken = []
+    for name, tally in evidence.tallies.items():
+        recorded = evidence.plan.recorded.get(name)
+        if tally.failures and recorded and 2 * recorded.passes >= recorded.attempts and _got_worse(recorded, tally):
+            broken.append(name)
+    return broken
+
+
+def group_status(evidence: Evidence, group: GroupScore, reasons: Sequence[Reason], changes: Sequence[Change]) -> str:
+    """One word: "ok", "accepted", "failed", or the verdict that this group leads to."""
     tallies = [evidence.tallies[name] for name in group.cases if name in evidence.tallies]
     if not evidence.plan.mode.uses_baseline:
         if any(tally.failures and not tally.passes for tally in tallies):
@@ -53,6 +63,9 @@ def group_status(evidence: Evidence, group: GroupScore, reasons: Sequence[Reason
             return reason.verdict
     if any(tally.errors or not tally.attempts for tally in tallies):
         return "incomplete"
+    was_lowered = any(change.lowers_bar and change.score_of == group.label for change in changes)
+    if (was_lowered and not reasons) or (evidence.plan.accept and group.drop > group.limit):
+        return "accepted"
     return "ok"
 
 

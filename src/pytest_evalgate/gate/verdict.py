@@ -65,7 +65,7 @@ def decide(evidence: Evidence) -> Verdict:
         reasons=reasons,
         overall=overall,
         categories=categories,
-        group_statuses={group.category: group_status(evidence, group, reasons) for group in groups},
+        group_statuses={group.category: group_status(evidence, group, reasons, changes) for group in groups},
         case_statuses={case: case_status(plan, case, tally) for case, tally in evidence.tallies.items()},
         changes=changes,
         new_baseline=update.baseline,
@@ -100,7 +100,10 @@ def _reasons(evidence: Evidence, groups: Sequence[GroupScore]) -> list[Reason]:
     if not evidence.plan.mode.uses_baseline:
         return gaps
     ran_to_its_end = not gaps and not evidence.failed_critical_cases
-    return [*result_reasons(evidence, groups, ran_to_its_end), *earlier_failure_reasons(evidence), *gaps]
+    results = list(result_reasons(evidence, groups, ran_to_its_end))
+    if not any(reason.verdict in REMEMBERED_VERDICTS for reason in results):  # or it would only say so twice
+        results += earlier_failure_reasons(evidence)
+    return [*results, *gaps]
 
 
 def _name(evidence: Evidence, reasons: Sequence[Reason]) -> str:

@@ -35,6 +35,7 @@ class AttemptState:
         self._cancel: Callable[[], object] | None = None
         self._threads: list[threading.Thread] = []
         self._output: dict[str, list[str]] = {}
+        self._captures_output = True
         self._check_called_a_model = False
 
     @property
@@ -63,6 +64,14 @@ class AttemptState:
         """Whether any thread still works for it."""
         with self._lock:
             return any(thread.is_alive() for thread in self._threads)
+
+    @property
+    def captures_output(self) -> bool:
+        return self._captures_output
+
+    def stop_capturing_output(self) -> None:
+        """For an attempt that is being debugged."""
+        self._captures_output = False
 
     def add_output(self, stream: str, text: str) -> None:
         with self._lock:

@@ -28,6 +28,7 @@ STARTING_OPTIONS = {
     "--evalgate-shard",
     "--evalgate-merge",
     "--evalgate-accept",
+    "--evalgate-coverage",
 }
 NO_PROJECT = (
     "no [tool.evalgate] table in the nearest pyproject.toml. "

@@ -12,6 +12,7 @@ from pytest_evalgate.pytest_plugin.options import Options
 from pytest_evalgate.pytest_plugin.paths import arguments_to_collect, path_of
 from pytest_evalgate.suite.loader import Entry
 from pytest_evalgate.suite.names import marker_name, one_typo_apart
+from pytest_evalgate.wording import first_few
 
 
 def _markers_of(entry: Entry) -> list[str]:
@@ -104,10 +105,16 @@ class CaseCollector:
         ordinary_tests = [item for item in session.items if not isinstance(item, CaseItem)]
         if self._config.option.collectonly:
             session.items[:] = [*ordinary_tests, *self.selected.values()]
-        elif self._options.plan_only:
+        elif self._options.plan_only or self._options.coverage:
             session.items.clear()
         else:
             session.items[:] = ordinary_tests
+
+    def why_nothing_is_selected(self) -> str:
+        if self._options.hunts_critical_cases:
+            return "no case is critical, so there is nothing to hunt. Select cases with -m, -k or a path."
+        categories = first_few(sorted({entry.case.category for entry in self.project.suite.entries.values()}), 20)
+        return f"no eval case is selected. Check -m, -k, --lf and the paths. The categories are: {categories}."
 
     def collect_on_xdist_controller(self, session: pytest.Session) -> None:
         """That process collects nothing by itself. It needs the cases, but not the ordinary tests."""

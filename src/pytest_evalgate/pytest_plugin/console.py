@@ -7,10 +7,12 @@ from contextlib import contextmanager
 
 import pytest
 
+from pytest_evalgate.pytest_plugin.debugger import WAS_OPENED
 from pytest_evalgate.report import github, terminal
+from pytest_evalgate.report.layout import Layout, Line
 from pytest_evalgate.report.model import Report
 from pytest_evalgate.report.progress import Progress
-from pytest_evalgate.report.terminal import Line
+from pytest_evalgate.report.terminal_cases import Printed
 
 CLEAR_TO_LINE_END = "\x1b[K"
 
@@ -24,6 +26,12 @@ class Console:
         self._is_interactive = sys.stdout.isatty()
         self._progress_is_showing = False
 
+    @property
+    def layout(self) -> Layout:
+        if self._reporter is None:
+            return Layout(width=80)
+        return Layout(self._config.get_terminal_writer().fullwidth, verbose=self._config.option.verbose > 0)
+
     def write(self, lines: Iterable[Line], title: str = "") -> None:
         if self._reporter is None:
             return
@@ -34,11 +42,10 @@ class Console:
             self._reporter.write_line(line.text, **markup)
         self._reporter.flush()
 
-    def show_report(self, report: Report) -> None:
+    def show_report(self, report: Report, printed: Printed) -> None:
         if self._reporter is None:
             return
-        width = self._config.get_terminal_writer().fullwidth
-        self.write(terminal.render(report, width, verbose=self._config.option.verbose > 0), title="evalgate")
+        self.write(terminal.render(report, self.layout, printed), title="evalgate")
         if github.in_actions():
             self.write(map(Line, github.annotations(report)))
 
@@ -66,12 +73,11 @@ class Console:
             self.write([Line(f"::{token}::")])
 
     def _show_progress(self, text: str) -> None:
-        if self._reporter is None or self._config.option.verbose < -1:
+        if self._reporter is None or self._config.option.verbose < -1 or WAS_OPENED in self._config.stash:
             return
         if not self._is_interactive:
             self.write([Line(text)])
             return
-        width = self._config.get_terminal_writer().fullwidth
         self._reporter.ensure_newline()
-        self._reporter.write(f"\r{text[: width - 1]}{CLEAR_TO_LINE_END}", flush=True)
+        self._reporter.write(f"\r{text[: self.layout.width - 1]}{CLEAR_TO_LINE_END}", flush=True)
         self._progress_is_showing = True

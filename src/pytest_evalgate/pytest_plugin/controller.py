@@ -20,11 +20,10 @@ from pytest_evalgate.pytest_plugin.target import PytestTarget
 from pytest_evalgate.pytest_plugin.usage_errors import as_pytest_usage_error
 from pytest_evalgate.recording import publish
 from pytest_evalgate.report.escape import console_text
+from pytest_evalgate.report.layout import Line
 from pytest_evalgate.report.model import Report
 from pytest_evalgate.report.plan import describe_plan
-from pytest_evalgate.report.terminal import Line
 from pytest_evalgate.store.folder import cannot_write
-from pytest_evalgate.wording import first_few
 
 if TYPE_CHECKING:
     from pytest_evalgate.pytest_plugin.xdist.dispatcher import XdistDispatcher
@@ -108,7 +107,7 @@ class Controller:
         selected = self._collector.selected
         if not selected:
             if self._cases_required:
-                raise UsageError(self._why_nothing_is_selected())
+                raise UsageError(self._collector.why_nothing_is_selected())
             self._owes_a_verdict = False
             return None
         project = self._collector.project.with_custom_checks(user_hooks.custom_checks(self._config))
@@ -117,14 +116,7 @@ class Controller:
             self._plan_lines = [Line(console_text(line)) for line in describe_plan(plan)]
             self._owes_a_verdict = False
             return None
-        return SessionRun(self._config, project, plan, self._options.merge_folder)
-
-    def _why_nothing_is_selected(self) -> str:
-        if self._options.hunts_critical_cases:
-            return "no case is critical, so there is nothing to hunt. Select cases with -m, -k or a path."
-        entries = self._collector.project.suite.entries.values()
-        categories = first_few(sorted({entry.case.category for entry in entries}), 20)
-        return f"no eval case is selected. Check -m, -k, --lf and the paths. The categories are: {categories}."
+        return SessionRun(self._config, project, plan, self._options)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
@@ -177,6 +169,6 @@ class Controller:
         console = Console(self._config)
         if self._plan_lines:
             console.write(self._plan_lines, title="evalgate plan")
-        if self._report and not self._hides_the_report:
-            console.show_report(self._report)
+        if self._run and self._report and not self._hides_the_report:
+            console.show_report(self._report, self._run.output.by_case)
         console.write(self._warnings)

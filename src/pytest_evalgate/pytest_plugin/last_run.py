@@ -29,6 +29,8 @@ def only_lists(options: Namespace) -> bool:
 
 
 def delete_last_run(project_root: Path, options: Namespace) -> None:
+    if options.evalgate_coverage or options.evalgate_serve_variants:  # they leave the verdict alone
+        return
     output = OutputFolder(project_root)
     try:
         if only_lists(options) or options.evalgate_plan:

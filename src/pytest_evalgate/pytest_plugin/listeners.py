@@ -1,6 +1,5 @@
 """What pytest's own features need to hear from a run."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from pytest_evalgate.gate.attempt import Outcome
@@ -31,15 +30,17 @@ class MaxFail(Listener):
 
 
 class CapturedOutput(Listener):
-    """What each case's attempts printed, as the titled sections of a pytest report."""
+    """What each case's attempts printed."""
 
     def __init__(self) -> None:
-        self._sections: dict[str, list[tuple[str, str]]] = defaultdict(list)
+        self.by_case: dict[str, list[tuple[int, str, str]]] = {}  # the attempt's number, the stream and the text
 
     def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
         for attempt, output in results:
             for stream, text in output.items():
-                self._sections[attempt.case].append((f"Captured {stream} attempt {attempt.number + 1}", text))
+                self.by_case.setdefault(attempt.case, []).append((attempt.number, stream, text))
 
     def sections(self, case: str) -> list[tuple[str, str]]:
-        return self._sections.get(case, [])
+        """As a pytest report has them."""
+        printed = self.by_case.get(case, ())
+        return [(f"Captured {stream} attempt {number + 1}", text) for number, stream, text in printed]

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,9 @@ from pytest_evalgate.locate import ProjectLocation
 from pytest_evalgate.masking import mask
 from pytest_evalgate.planning import RunRequest
 from pytest_evalgate.project import Project
+from pytest_evalgate.suite.files import relative_name, with_forward_slashes
 from pytest_evalgate.suite.settings import MAX_REPEAT, is_url
+from pytest_evalgate.wording import shell_word
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Options:
     shard: tuple[int, int] | None
     merge_folder: Path | None
     hunts_critical_cases: bool  # a flake hunt with nothing selected
+    blame: bool
+    coverage: bool
+    coverage_files: tuple[str, ...]  # none for those that the app opens
 
 
 def read_options(config: pytest.Config, by_path: bool) -> Options:
@@ -52,6 +56,9 @@ def read_options(config: pytest.Config, by_path: bool) -> Options:
         shard=_shard(given.evalgate_shard),
         merge_folder=merge_folder,
         hunts_critical_cases=repeat is not None and kind == "focused" and not has_selection,
+        blame=bool(given.evalgate_blame),
+        coverage=bool(given.evalgate_coverage),
+        coverage_files=tuple(filter(None, given.evalgate_coverage or ())),
     )
 
 
@@ -64,6 +71,10 @@ def _asked_kind(config: pytest.Config, is_narrowed: bool) -> Kind:
         kinds.append("shard")
     if given.evalgate_merge is not None:
         kinds.append("merge")
+    if given.evalgate_coverage:
+        if kinds or given.evalgate or given.evalgate_repeat is not None:
+            raise UsageError("--evalgate-coverage is a run of its own. Leave out the option that starts the other one.")
+        return "focused"
     if len(kinds) > 1:
         raise UsageError("--evalgate-update, --evalgate-shard and --evalgate-merge don't go together. Give one.")
     if kinds:
@@ -161,9 +172,9 @@ def _command_for_project(config: pytest.Config, project: Project) -> str:
     """The start of a command that reaches the same project, baseline and target."""
     words = ["pytest"]
     if project.root != config.invocation_params.dir:
-        words.append(os.path.relpath(project.root, config.invocation_params.dir))
+        words.append(relative_name(project.root, config.invocation_params.dir))
     if config.option.evalgate_baseline:
-        words.append(f"--evalgate-baseline={config.option.evalgate_baseline}")
+        words.append(f"--evalgate-baseline={with_forward_slashes(config.option.evalgate_baseline)}")
     if config.option.evalgate_target:
         words.append(f"--evalgate-target={project.settings.describe_target()}")
-    return shlex.join(words)
+    return " ".join(map(shell_word, words))

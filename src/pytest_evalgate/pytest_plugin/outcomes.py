@@ -15,10 +15,9 @@ import pytest
 from pytest_evalgate.gate.status import BLOCKING, TOLERATED
 from pytest_evalgate.pytest_plugin.collection import CaseItem
 from pytest_evalgate.pytest_plugin.listeners import CapturedOutput
-from pytest_evalgate.report.cases import CaseResult, repeated_errors
-from pytest_evalgate.report.escape import console_text
+from pytest_evalgate.report.cases import CaseResult
+from pytest_evalgate.report.escape import clip, console_text
 from pytest_evalgate.report.model import Report
-from pytest_evalgate.report.terminal import failure_text
 from pytest_evalgate.suite.files import relative_name
 
 Location = tuple[str, int, str]  # file, line from 0, name
@@ -34,7 +33,6 @@ def report_to_pytest(
     needs_gate_test = report.evidence.plan.mode.uses_baseline or bool(report.verdict.reasons)
     session.testscollected += len(cases) + int(needs_gate_test)
 
-    repeated = repeated_errors(cases)
     file_names: dict[str, str] = {}  # asking an item is slow
     for case in cases:
         if session.shouldfail or session.shouldstop:
@@ -43,7 +41,7 @@ def report_to_pytest(
         if case.info.file not in file_names:
             file_names[case.info.file] = item.location[0]
         sections = output.sections(case.name)
-        if case.status != "passed" and case.worst.traceback and case.name not in repeated:
+        if case.status != "passed" and case.worst.traceback:
             sections = [*sections, (f"Captured traceback attempt {case.worst.number + 1}", case.worst.traceback)]
         _report_case(case, item, file_names[case.info.file], sections)
 
@@ -60,9 +58,9 @@ def _report_case(case: CaseResult, item: CaseItem, file_name: str, sections: lis
 
 
 def _outcome(case: CaseResult, item: CaseItem) -> dict[str, Any]:
-    """The fields of the case's `TestReport`. `evalgate` is our own, for `status_words`."""
+    """The fields of the case's `TestReport`. `evalgate` is our own, for `status_words` and `SaidOnce`."""
     if case.status in BLOCKING:
-        return {"outcome": "failed", "longrepr": failure_text(case), "evalgate": case.status}
+        return {"outcome": "failed", "longrepr": _failure_text(case), "evalgate": case.status}
     if case.status in TOLERATED:  # a skip in JUnit, since a failure there would contradict a passing build
         first_problem = case.worst.problems[0].splitlines()[0]
         reason = console_text(f"tolerated: {first_problem}")
@@ -71,12 +69,22 @@ def _outcome(case: CaseResult, item: CaseItem) -> dict[str, Any]:
     return {"outcome": "passed", "longrepr": None}
 
 
+def _failure_text(case: CaseResult) -> str:
+    """All about one case, for JUnit and other plugins."""
+    parts = [*case.worst.problems, f"{case.where}: {case.status}, {case.pass_count} passed"]
+    texts = {"input": case.info.question, "reply": case.worst.reply, "passing reply": case.passing_reply}
+    for label, text in texts.items():
+        if text:
+            parts.append(f"{label}: " + "\n  | ".join(clip(text, 2000).splitlines()))
+    return console_text("\n".join(parts))
+
+
 def _report_gate(config: pytest.Config, report: Report, project_root: Path) -> None:
     """One more test that stands for the verdict, or a blocked run could end under a green "4 passed"."""
     details: dict[str, Any] = {"outcome": "passed", "longrepr": None}
     if report.verdict.reasons:
         lines = [report.headline, *(f"- {reason.message}" for reason in report.verdict.reasons)]
-        details = {"outcome": "failed", "longrepr": console_text("\n".join(lines))}
+        details = {"outcome": "failed", "longrepr": console_text("\n".join(lines)), "evalgate": "failed"}
     file_name = relative_name(project_root / "pyproject.toml", config.rootpath)
     _log(config, f"{file_name}::evalgate", (file_name, 0, "evalgate"), {}, details)
 

@@ -1,12 +1,13 @@
 """One run within a pytest session: evaluate its plan, and decide."""
 
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 import pytest
 
 from pytest_evalgate.errors import UsageError
-from pytest_evalgate.evaluate import Interrupted, evaluate
+from pytest_evalgate.evaluate import INTERRUPTED, Interrupted, evaluate
+from pytest_evalgate.findings import Blame
 from pytest_evalgate.gate.evidence import Evidence, RunSummary, combine
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.preflight import needs_attempts
@@ -15,6 +16,7 @@ from pytest_evalgate.listener import Listeners
 from pytest_evalgate.project import Project
 from pytest_evalgate.pytest_plugin.console import Console
 from pytest_evalgate.pytest_plugin.listeners import CapturedOutput, MaxFail
+from pytest_evalgate.pytest_plugin.options import Options
 from pytest_evalgate.recording import PriceLoader, Recorder
 from pytest_evalgate.report.model import Report
 from pytest_evalgate.runner.targets import Target
@@ -24,15 +26,16 @@ from pytest_evalgate.store.folder import cannot_write
 class SessionRun:
     """Opens the run's files at once, so that a run that dies in the ordinary tests leaves unfinished evidence."""
 
-    def __init__(self, config: pytest.Config, project: Project, plan: RunPlan, merge_folder: Path | None) -> None:
+    def __init__(self, config: pytest.Config, project: Project, plan: RunPlan, options: Options) -> None:
         self.project = project
         self.output = CapturedOutput()
         self._config = config
+        self._options = options
         try:
             self._recorder = Recorder(project, plan.fresh)
             plan = self._recorder.with_earlier_failures(plan)
-            if merge_folder:
-                self._evidence = self._recorder.start_from_shards(plan, merge_folder)
+            if options.merge_folder:
+                self._evidence = self._recorder.start_from_shards(plan, options.merge_folder)
             else:
                 self._recorder.start(plan)
                 self._evidence = Evidence(plan, summary=RunSummary())
@@ -62,6 +65,17 @@ class SessionRun:
         evidence = replace(self._evidence, summary=combine([self._evidence.summary_so_far, from_pytest]))
         evidence = self._recorder.with_problems(evidence)
         try:
-            return self._recorder.finish(evidence, decide(evidence))
+            verdict = decide(evidence)
+            self._recorder.finish(evidence, verdict)
+            wants_blame = self._options.blame and verdict.name == "regressed" and INTERRUPTED not in stopped
+            return self._recorder.report(evidence, verdict, self._blame(evidence) if wants_blame else None)
         finally:
             self._recorder.close()
+
+    def _blame(self, evidence: Evidence) -> Blame:
+        from pytest_evalgate.explain.blame import find_blame  # most runs need neither
+        from pytest_evalgate.pytest_plugin.variants.command import command_in_copy
+
+        launch = partial(command_in_copy, self._config)
+        with Console(self._config).showing_progress() as progress:
+            return find_blame(self.project, evidence, self._options.base, launch, partial(progress.say, "blame"))

@@ -25,15 +25,29 @@ def start(
 
     collector = CaseCollector(config, project, options)
     config.pluginmanager.register(collector, "evalgate-collector")
+    if config.option.evalgate_serve_variants:
+        from pytest_evalgate.pytest_plugin.variants.server import VariantServer
+
+        config.args = arguments_to_collect(config, project.suite.files)  # a test module might import the app
+        config.pluginmanager.register(VariantServer(config, collector), "evalgate-variant-server")
+        return
+
     if not by_path and (cases_required or not has_path_arguments(config)):
         config.args += arguments_to_collect(config, project.suite.files, config.args)
-
     if is_xdist_worker:
         from pytest_evalgate.pytest_plugin.xdist.worker import XdistWorker
 
         config.pluginmanager.register(XdistWorker(config, collector), "evalgate-worker")
-    elif not only_lists(config.option):
+    elif only_lists(config.option):
+        return
+    elif options.coverage:
+        from pytest_evalgate.pytest_plugin.coverage_session import CoverageSession
+
+        config.pluginmanager.register(CoverageSession(config, collector, options), "evalgate-coverage")
+    else:
         from pytest_evalgate.pytest_plugin.controller import Controller
+        from pytest_evalgate.pytest_plugin.summary import SaidOnce
 
         controller = Controller(config, collector, options, cases_required, until_pytest_ends)
+        config.pluginmanager.register(SaidOnce(), "evalgate-summary")
         config.pluginmanager.register(controller, "evalgate-controller")

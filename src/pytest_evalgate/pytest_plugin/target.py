@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 
 from pytest_evalgate.errors import UsageError
+from pytest_evalgate.pytest_plugin.debugger import debugging
 from pytest_evalgate.pytest_plugin.imports import without_assertion_rewriting
 from pytest_evalgate.runner.app import AppFunction
 from pytest_evalgate.runner.context import RunContext
@@ -25,6 +26,7 @@ class PytestTarget:
     @contextmanager
     def start(self, context: RunContext) -> Iterator[AttemptExecutor]:
         with ExitStack() as stack:
+            stack.enter_context(debugging(self._case_file.config, context))
             if context.project.settings.target is None:
                 # Before our own capture starts, since pytest swaps the streams around a fixture.
                 function = stack.enter_context(_fixture_value(self._case_file))

@@ -58,16 +58,3 @@ def with_status(results: Iterable[CaseResult], *statuses: CaseStatus) -> list[Ca
     """The most urgent first."""
     chosen = [result for result in results if result.status in statuses]
     return sorted(chosen, key=lambda result: get_args(CaseStatus).index(result.status))
-
-
-def repeated_errors(results: Iterable[CaseResult]) -> set[str]:
-    """The cases whose error an earlier case has shown already."""
-    shown = set()
-    repeated = set()
-    for result in results:
-        if result.status != "error":
-            continue
-        if result.worst.problems in shown:
-            repeated.add(result.name)
-        shown.add(result.worst.problems)
-    return repeated

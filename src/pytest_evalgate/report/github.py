@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_evalgate.report import markdown
+from pytest_evalgate.report.blame import what_reverting_does
 from pytest_evalgate.report.escape import clip, console_line
 from pytest_evalgate.report.model import Report
 
@@ -17,11 +18,13 @@ def in_actions() -> bool:
 
 
 def annotations(report: Report) -> Iterator[str]:
+    causes = list(_causes(report))[: MAX_ANNOTATIONS // 2]
+    yield from causes
     if report.verdict.reasons:
         message = "; ".join(reason.message for reason in report.verdict.reasons)
         yield _workflow_command("error", message, title=f"evalgate: {report.verdict.name}")
     level = "error" if report.is_blocked else "warning"
-    for case in report.failing_cases[: MAX_ANNOTATIONS - 1]:
+    for case in report.failing_cases[: MAX_ANNOTATIONS - 1 - len(causes)]:
         parts = list(case.worst.problems)
         if case.worst.reply:
             parts.append(f"reply: {case.worst.reply}")
@@ -32,6 +35,19 @@ def annotations(report: Report) -> Iterator[str]:
             line=str(case.info.line),
             title=f"{case.name} ({case.status}, {case.pass_count} passed)",
         )
+
+
+def _causes(report: Report) -> Iterator[str]:
+    for cause in report.blame.causes if report.blame else ():
+        for edit in cause.edits:
+            was = f" It was: {edit.before}" if edit.before else ""
+            yield _workflow_command(
+                "error",
+                f"{what_reverting_does(cause)}{was}",
+                file=posixpath.normpath(report.evidence.plan.folder + edit.file),
+                line=str(edit.line),
+                title="evalgate: this edit broke eval cases",
+            )
 
 
 def _workflow_command(level: str, message: str, **properties: str) -> str:

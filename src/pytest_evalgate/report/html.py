@@ -1,27 +1,53 @@
 """`report.html`: a fixed page that draws its data with text nodes only, so no reply can become markup."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from pydantic_core import to_json
 
-from pytest_evalgate.gate.attempt import Attempt, Outcome
-from pytest_evalgate.gate.status import CaseStatus
+from pytest_evalgate.gate.attempt import Attempt, Outcome, Trace
+from pytest_evalgate.gate.status import BLOCKING, CaseStatus
+from pytest_evalgate.report.cases import CaseResult
 from pytest_evalgate.report.escape import clip
 from pytest_evalgate.report.model import Report
 
-MAX_REPLY_TEXT = 4_000_000  # characters in all, so that a browser still opens the page
-MIN_REPLY_LENGTH = 200
-FULL_DETAIL_LENGTH = 4_000  # with this much room for each attempt, passes show their traces too
+# Characters in all, so that a browser still opens the page.
+MAX_FAILING_TEXT = 40_000_000
+MAX_PASSING_TEXT = 4_000_000
+MIN_TEXT = 200  # of each attempt
+
+_PAGE_FOLDER = Path(__file__).with_name("page")
+
+
+class _Room(NamedTuple):
+    """The characters that each attempt may take."""
+
+    passing: int
+    failing: int
+
+
+def page_with(script: str, data: dict[str, Any]) -> str:
+    """One file that needs no network. `script` names the one that draws this data."""
+    page, style, shared, own = (
+        (_PAGE_FOLDER / name).read_text(encoding="utf-8")
+        for name in ("page.html", "style.css", "shared.js", f"{script}.js")
+    )
+    page = page.replace("{{style}}", style).replace("{{script}}", shared + own)
+    return page.replace("{{data}}", to_json(data).decode().replace("<", "\\u003c"))
 
 
 def render(report: Report) -> str:
     plan = report.evidence.plan
     about = [str(plan.date), (plan.commit or "")[:10], plan.target]
+    room = _room(report.evidence.attempts)
+    opinions = {opinion.case: opinion for opinion in report.opinions}
     data = {
         "headline": report.headline,
         "blocked": report.is_blocked,
         "about": " \xb7 ".join(part for part in about if part),
+        "explanations": report.explanations,
         "reasons": [reason.message for reason in report.verdict.reasons],
         "steps": report.next_steps,
         "rows": report.score_rows,
@@ -29,28 +55,86 @@ def render(report: Report) -> str:
         "warning": report.comparison.warning,
         "comparison": report.comparison.rows(),
         "history": report.past_runs,
+        "isLastInHistory": _is_last_in_history(report),
         "sections": report.sections.shown(),
         "statuses": get_args(CaseStatus),
-        "cases": _cases(report),
+        "blocking": _blocking_cases(report),
+        "cases": [(*_case(case, report, room), opinions.get(case.name)) for case in report.cases],
     }
-    template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
-    return template.replace("{{data}}", to_json(data).decode().replace("<", "\\u003c"))
+    return page_with("run", data)
 
 
-def _cases(report: Report) -> list[tuple[Any, ...]]:
-    """As lists, since keys would double the page's size. Its script names the values again."""
-    reply_length = max(MIN_REPLY_LENGTH, MAX_REPLY_TEXT // max(len(report.evidence.attempts), 1))
-    opinions = {opinion.case: opinion for opinion in report.opinions}
-    rows = []
-    for case in report.cases:
-        attempts = [_attempt(attempt, reply_length) for attempt in case.attempts]
-        heading = (case.name, case.status, case.pass_count, case.info.category, case.where, case.info.question)
-        rows.append((*heading, attempts, report.last_passing_replies.get(case.name), opinions.get(case.name)))
-    return rows
+def _is_last_in_history(report: Report) -> bool:
+    evidence = report.evidence
+    score = report.verdict.overall.score
+    if not report.past_runs or score is None or evidence.plan.fresh or not evidence.scores_whole_suite:
+        return False
+    return report.past_runs[-1].score == float(score)
 
 
-def _attempt(attempt: Attempt, reply_length: int) -> tuple[Any, ...]:
+def _blocking_cases(report: Report) -> list[str]:
+    """Those that block by themselves, and those that newly fail within a score that broke its limit."""
+    statuses = report.verdict.group_statuses
+    blocking = []
+    for case in report.failing_cases:
+        breaks_a_limit = "regressed" in (statuses[None], statuses.get(case.info.category))
+        if case.status in BLOCKING or (case.status == "newly failing" and breaks_a_limit):
+            blocking.append(case.name)
+    return blocking
+
+
+def _room(attempts: Sequence[Attempt]) -> _Room:
+    """Passes are cut first, since people search the page for what went wrong."""
+    passing = [_size(attempt) for attempt in attempts if attempt.outcome == Outcome.PASS]
+    failing = [_size(attempt) for attempt in attempts if attempt.outcome != Outcome.PASS]
+    return _Room(_fair_share(passing, MAX_PASSING_TEXT), _fair_share(failing, MAX_FAILING_TEXT))
+
+
+def _fair_share(sizes: list[int], total: int) -> int:
+    """The limit on each that keeps their sum within the total. What the short ones leave goes to the others."""
+    for index, size in enumerate(sorted(sizes)):
+        share = total // (len(sizes) - index)
+        if size > share:
+            return max(share, MIN_TEXT)
+        total -= size
+    return max(sizes, default=0)
+
+
+def _size(attempt: Attempt) -> int:
+    trace = attempt.trace
+    if trace is None:
+        return len(attempt.reply)
+    texts = (attempt.reply, trace.data, trace.traceback, *trace.earlier_replies)
+    return sum(map(len, texts)) + sum(len(call.name) + len(call.arguments) for call in trace.tool_calls)
+
+
+def _case(case: CaseResult, report: Report, room: _Room) -> tuple[Any, ...]:
+    """As a list, since keys would double the page's size. The script names the values again."""
+    recorded = report.evidence.plan.recorded.get(case.name)
+    return (
+        case.name,
+        case.status,
+        case.pass_count,
+        f"{recorded.passes}/{recorded.attempts}" if recorded else "",
+        case.info.category,
+        case.where,
+        case.info.turns or case.info.question,
+        _attempts(case.attempts, room),
+        report.last_passing_replies.get(case.name),
+    )
+
+
+def _attempts(attempts: Sequence[Attempt], room: _Room) -> list[tuple[Any, ...]]:
+    """Those that went the same way are shown once, with the seconds that each took."""
+    seconds = defaultdict(list)
+    for attempt in attempts:
+        seconds[_contents(attempt, room)].append(attempt.seconds)
+    return [(times, *contents) for contents, times in seconds.items()]
+
+
+def _contents(attempt: Attempt, room: _Room) -> tuple[str, tuple[str, ...], str, Trace | None, bool]:
     ending = "crash" if attempt.crashed else attempt.outcome
-    # Only where it explains something, or the page of a large suite would be mostly traces.
-    trace = attempt.trace if attempt.outcome != Outcome.PASS or reply_length >= FULL_DETAIL_LENGTH else None
-    return attempt.number, ending, attempt.problems, clip(attempt.reply, reply_length), attempt.seconds, trace
+    limit = room.passing if attempt.outcome == Outcome.PASS else room.failing
+    if _size(attempt) <= limit:
+        return ending, attempt.problems, attempt.reply, attempt.trace, False
+    return ending, attempt.problems, clip(attempt.reply, limit), None, True

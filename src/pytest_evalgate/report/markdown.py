@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
+from pytest_evalgate.report.blame import Explanation
 from pytest_evalgate.report.cases import CaseResult, with_status
 from pytest_evalgate.report.comparison import ComparisonRow
 from pytest_evalgate.report.escape import clip, markdown_text, one_line
@@ -11,7 +12,8 @@ from pytest_evalgate.report.next_steps import NextStep
 from pytest_evalgate.report.score_table import ScoreRow, problems_first
 
 # The bytes that each part may take. Together they stay under GitHub's 65,000 for a comment.
-FAILING_CASES_BYTES = 20_000
+FAILING_CASES_BYTES = 16_000
+BLAME_BYTES = 4_000
 SCORE_TABLE_BYTES = 8_000
 FLAKY_CASES_BYTES = 6_000
 REASONS_BYTES = 6_000
@@ -19,6 +21,7 @@ COMPARISON_BYTES = 500
 LIST_BYTES = 3_800
 MAX_CELL_LENGTH = 400  # characters
 LONG_TABLE_ROWS = 50
+MAX_DIFF_LINES = 8
 
 
 def render(report: Report) -> str:
@@ -27,6 +30,7 @@ def render(report: Report) -> str:
     warning = report.comparison.warning
     parts = [
         f"## {mark} evalgate: {report.headline}",
+        _within(BLAME_BYTES, map(_explanation, report.explanations), len(report.explanations)),
         f":warning: **{markdown_text(warning)}**" if warning else "",
         _bullets([reason.message for reason in report.verdict.reasons], REASONS_BYTES),
         _within(LIST_BYTES, map(_next_step, report.next_steps), len(report.next_steps)),
@@ -40,6 +44,14 @@ def render(report: Report) -> str:
     for section in report.sections.shown():
         parts.append(_titled(section.title, _bullets(section.items, LIST_BYTES)))
     parts.append(markdown_text(clip(report.usage_text, MAX_CELL_LENGTH)))
+    return "\n\n".join(part for part in parts if part) + "\n"
+
+
+def _explanation(explanation: Explanation) -> str:
+    """The diff is an indented code block, which no text can break out of."""
+    title = f"**{markdown_text(clip(explanation.title, MAX_CELL_LENGTH))}**" if explanation.title else ""
+    diff = "\n".join(f"    {one_line(clip(line.expandtabs(4), 200))}" for line in explanation.diff[:MAX_DIFF_LINES])
+    parts = [title, diff, markdown_text(clip(explanation.detail, 2 * MAX_CELL_LENGTH))]
     return "\n\n".join(part for part in parts if part) + "\n"
 
 

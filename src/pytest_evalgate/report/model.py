@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from pytest_evalgate.findings import Blame
 from pytest_evalgate.gate.baseline import Baseline
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
@@ -10,6 +11,7 @@ from pytest_evalgate.gate.status import BLOCKING
 from pytest_evalgate.gate.verdict import Verdict
 from pytest_evalgate.judged import RulingsUpdate
 from pytest_evalgate.opinion import Opinion
+from pytest_evalgate.report.blame import Explanation, describe_effort, explanations
 from pytest_evalgate.report.cases import CaseResult, case_results, with_status
 from pytest_evalgate.report.comparison import Comparison, compare_with_baseline
 from pytest_evalgate.report.next_steps import NextStep, next_steps
@@ -26,6 +28,8 @@ class Report:
     evidence: Evidence
     verdict: Verdict
     opinions: Sequence[Opinion]
+    blame: Blame | None  # None if it wasn't asked for
+    explanations: Sequence[Explanation]
     headline: str
     next_steps: Sequence[NextStep]
     score_rows: list[ScoreRow]
@@ -52,16 +56,23 @@ def build_report(
     opinions: Sequence[Opinion] = (),
     history: History | None = None,
     rulings: RulingsUpdate | None = None,
+    blame: Blame | None = None,
 ) -> Report:
     opinions = sorted(opinions, key=lambda opinion: opinion.case)
     cases = case_results(evidence, verdict)
     usage = measure_usage(evidence)
+
+    never_passed = [case.name for case in cases if case.tally.attempts and not case.tally.passes]
     past_runs = []
     last_passing_replies = {}
+    if blame:  # for a history that has none
+        last_passing_replies = {
+            name: blame.passing_replies[name] for name in never_passed if name in blame.passing_replies
+        }
     if history:
-        never_passed = [case.name for case in cases if case.tally.attempts and not case.tally.passes]
         past_runs = history.past_runs()
-        last_passing_replies = history.last_passing_replies(evidence.plan, never_passed)
+        last_passing_replies |= history.last_passing_replies(evidence.plan, never_passed)
+
     baseline_to_write = verdict.new_baseline
     if rulings and rulings.is_changed:
         baseline_to_write = verdict.new_baseline or evidence.plan.baseline
@@ -69,21 +80,31 @@ def build_report(
         evidence=evidence,
         verdict=verdict,
         opinions=opinions,
+        blame=blame,
+        explanations=explanations(blame),
         headline=_headline(evidence.plan, verdict, baseline_to_write is not None),
-        next_steps=next_steps(evidence, verdict, cases, baseline_to_write is not None),
+        next_steps=next_steps(evidence, verdict, cases, baseline_to_write is not None, was_blamed=blame is not None),
         score_rows=score_rows(evidence, verdict),
         score_change=score_change(evidence, verdict),
         comparison=compare_with_baseline(evidence, opinions),
         usage=usage,
-        usage_text=describe_usage(evidence, usage),
+        usage_text=f"{describe_usage(evidence, usage)} {describe_effort(blame)}".strip(),
         cases=cases,
-        failing_cases=with_status(cases, *BLOCKING, "newly failing"),
+        failing_cases=_failing_cases(evidence.plan, cases),
         sections=build_sections(evidence, verdict, opinions, rulings),
         past_runs=past_runs,
         last_passing_replies=last_passing_replies,
         baseline_to_write=baseline_to_write,
         rulings=rulings,
     )
+
+
+def _failing_cases(plan: RunPlan, cases: Sequence[CaseResult]) -> list[CaseResult]:
+    """An update also shows the failures that it is about to record for the first time."""
+    failing = with_status(cases, *BLOCKING, "newly failing")
+    if plan.mode.writes_baseline:
+        failing += [case for case in with_status(cases, "tolerated") if case.name not in plan.recorded]
+    return failing
 
 
 def _headline(plan: RunPlan, verdict: Verdict, is_baseline_written: bool) -> str:

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import posixpath
 import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,13 +10,14 @@ from typing import NamedTuple
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.reason import FIX_THE_APP, Reason, accept_command, update_command
+from pytest_evalgate.gate.status import broken_cases
 from pytest_evalgate.gate.verdict import Verdict
 from pytest_evalgate.report.cases import CaseResult, with_status
 from pytest_evalgate.report.notes import is_blocked_against_format_1
-from pytest_evalgate.suite.names import marker_name
-from pytest_evalgate.wording import unique
+from pytest_evalgate.suite.settings import is_url
+from pytest_evalgate.wording import count, shell_word
 
-MAX_MARKERS = 3  # in a suggested command
+MAX_CASES_IN_A_COMMAND = 40
 SUGGESTED_QUARANTINE_DAYS = 14
 
 
@@ -27,10 +29,13 @@ class NextStep(NamedTuple):
 
 
 def next_steps(
-    evidence: Evidence, verdict: Verdict, cases: Sequence[CaseResult], is_baseline_written: bool
+    evidence: Evidence, verdict: Verdict, cases: Sequence[CaseResult], is_baseline_written: bool, was_blamed: bool
 ) -> list[NextStep]:
     plan = evidence.plan
-    steps = _fix_the_app(plan, verdict.reasons, cases) + _other_fixes(verdict.reasons)
+    steps = _fix_the_app(plan, verdict.reasons, cases)
+    if not was_blamed and _blame_could_help(evidence, verdict):
+        steps.append(NextStep("To find the edit that broke them:", _blame_command(plan)))
+    steps += _other_fixes(verdict.reasons)
     if plan.mode.writes_baseline and any(name not in plan.recorded for name in evidence.failed_critical_cases):
         advice = "To go ahead for now, paste this into each critical case that failed:"
         steps.append(NextStep(advice, _quarantine_field(plan)))
@@ -41,29 +46,55 @@ def next_steps(
     if is_baseline_written:
         steps.append(NextStep("Commit the baseline. The gate is:", f"{plan.command} --evalgate"))
     if verdict.clearly_better:
-        steps.append(NextStep("This run is clearly better than the baseline. Lock it in:", update_command(plan)))
+        steps += _lock_in(plan, with_status(cases, "newly failing"))
     return steps
+
+
+def _blame_could_help(evidence: Evidence, verdict: Verdict) -> bool:
+    plan = evidence.plan
+    can_edit_the_app = plan.commit is not None and not is_url(plan.target)
+    return verdict.name == "regressed" and can_edit_the_app and bool(broken_cases(evidence))
+
+
+def _blame_command(plan: RunPlan) -> str:
+    command = f"{plan.command} --evalgate --evalgate-blame"
+    if plan.base:
+        command += f" --evalgate-base={shell_word(plan.base.name_in_any_checkout)}"
+    return command
+
+
+def _lock_in(plan: RunPlan, newly_failing: Sequence[CaseResult]) -> list[NextStep]:
+    if not newly_failing:
+        return [NextStep("This run is clearly better than the baseline. Lock it in:", update_command(plan))]
+    advice = f"The score rose, but {count(len(newly_failing), 'case')} got worse. Look at that first:"
+    return [
+        NextStep(advice, _command_to_run(newly_failing, plan)),
+        NextStep("To lock in the new score all the same:", update_command(plan)),
+    ]
 
 
 def _fix_the_app(plan: RunPlan, reasons: Sequence[Reason], cases: Sequence[CaseResult]) -> list[NextStep]:
     app_is_at_fault = any(reason.fix.startswith(FIX_THE_APP) for reason in reasons)
     failing = with_status(cases, "failed", "flaky")
-    if app_is_at_fault and not failing:
-        failing = with_status(cases, "newly failing")
+    if app_is_at_fault:
+        failing += with_status(cases, "newly failing")
     if failing:
-        return [NextStep(f"{FIX_THE_APP} To try those cases:", _command_to_run(failing, plan))]
+        which = "those cases" if len(failing) <= MAX_CASES_IN_A_COMMAND else f"the first {MAX_CASES_IN_A_COMMAND} cases"
+        return [NextStep(f"{FIX_THE_APP} To try {which}:", _command_to_run(failing, plan))]
     if app_is_at_fault:
         return [NextStep(FIX_THE_APP)]
     return []
 
 
 def _command_to_run(failing: Sequence[CaseResult], plan: RunPlan) -> str:
-    markers = unique(marker_name(case.info.category) for case in failing)
-    expression = " or ".join(markers[:MAX_MARKERS])
-    command = f"{plan.command} -m {shlex.quote(expression)}"
+    """The cases take the place of the project's folder, which would select all of them."""
+    program, *words = shlex.split(plan.command)
+    options = [word for word in words if word.startswith("--")]
+    folder = "".join(word for word in words if word not in options)
     if failing[0].status == "flaky":
-        command += " --evalgate-repeat=10"
-    return command
+        options.append("--evalgate-repeat=10")
+    ids = [f"{posixpath.join(folder, case.info.file)}::{case.name}" for case in failing[:MAX_CASES_IN_A_COMMAND]]
+    return " ".join(map(shell_word, [program, *options, *ids]))
 
 
 def _other_fixes(reasons: Sequence[Reason]) -> list[NextStep]:

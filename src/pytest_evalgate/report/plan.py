@@ -1,6 +1,6 @@
 """`--evalgate-plan`: what a run would cost."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pytest_evalgate.gate.estimate import Estimate, estimate
 from pytest_evalgate.gate.plan import RunPlan
@@ -9,6 +9,7 @@ from pytest_evalgate.gate.rules.preflight import preflight_reasons
 from pytest_evalgate.gate.tokens import Billing
 from pytest_evalgate.llm.prices import BilledCall, total_cost
 from pytest_evalgate.report.notes import budget_notes
+from pytest_evalgate.wording import first_few
 
 
 def describe_plan(plan: RunPlan) -> Iterator[str]:
@@ -24,6 +25,24 @@ def describe_plan(plan: RunPlan) -> Iterator[str]:
     yield from budget_notes(plan)
     for reason in preflight_reasons(plan):
         yield f"The run would stop as {reason.verdict}: {reason.message}."
+
+
+def describe_coverage_plan(
+    plan: RunPlan, files: Sequence[str], edits: int, attempts: int, files_are_guessed: bool
+) -> Iterator[str]:
+    one_round = estimate(plan, plan.selected)
+    tokens = one_round.app_tokens * attempts // one_round.attempts
+    expected = Estimate(attempts, tokens, judge_tokens=0, unknown_cases=one_round.unknown_cases)
+    yield f"files:     {first_few(files)}"
+    yield f"edits:     {edits:,}"
+    yield f"attempts:  about {attempts:,}"
+    yield f"tokens:    {_tokens(expected)}"
+    yield f"cost:      {_cost(plan, expected)}"
+    if plan.budget is not None:
+        yield f"budget:    {plan.budget:,}"
+    yield "This is for a well-covered prompt, with no call replayed. Gaps and flaky cases take more attempts."
+    if files_are_guessed:
+        yield "The files are a guess from their names. A real run takes those that the app opens."
 
 
 def _tokens(expected: Estimate) -> str:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 
-from pytest_evalgate.gate.attempt import Outcome, total_tokens
+from pytest_evalgate.gate.attempt import Outcome, live_tokens
 from pytest_evalgate.listener import Listener
 from pytest_evalgate.llm.timer import Clock
 from pytest_evalgate.opinion import Opinion
@@ -37,7 +37,7 @@ class Progress(Listener):
                 self._failures += 1
             elif attempt.outcome == Outcome.ERROR:
                 self._errors += 1
-            self._tokens += total_tokens(call for call in attempt.calls if not call.replayed)
+            self._tokens += live_tokens(attempt.calls)
         self._advance(len(results))
 
     def judging_started(self, cases: int) -> None:
@@ -45,6 +45,18 @@ class Progress(Listener):
 
     def opinions_given(self, opinions: Sequence[Opinion]) -> None:
         self._advance(len(opinions))
+
+    def say(self, label: str, text: str) -> None:
+        """For work whose size isn't known beforehand."""
+        if self._is_time_for_a_line():
+            self._show(f"{label}: {text}")
+
+    def _is_time_for_a_line(self) -> bool:
+        now = self._clock()
+        if now < self._next_line_at:
+            return False
+        self._next_line_at = now + self._every
+        return True
 
     def _start_counting(self, label: str, total: int) -> None:
         self._label = label
@@ -54,16 +66,14 @@ class Progress(Listener):
 
     def _advance(self, finished: int) -> None:
         self._done += finished
-        now = self._clock()
-        if now < self._next_line_at:
+        if not self._is_time_for_a_line():
             return
-        self._next_line_at = now + self._every
 
         parts = [f"{self._done:,}/{self._total:,} done", f"{self._failures:,} failed"]
         if self._errors:
             parts.append(f"{self._errors:,} errors")
         parts.append(f"{self._tokens:,} tokens")
         if self._done:
-            seconds_each = (now - self._began) / self._done
+            seconds_each = (self._clock() - self._began) / self._done
             parts.append(f"{seconds_each * (self._total - self._done):.0f} s left")
         self._show(f"{self._label}: {', '.join(parts)}")

@@ -28,7 +28,7 @@ def score_rows(evidence: Evidence, verdict: Verdict) -> list[ScoreRow]:
     for group in (*verdict.categories, verdict.overall):
         baseline = None if plan.mode.is_share else group.baseline  # a share can't be compared with the whole
         status = verdict.group_statuses[group.category]
-        rows.append(ScoreRow(group.label, _points(baseline), _points(group.score), _rule(plan, group), status))
+        rows.append(ScoreRow(group.label, _points(baseline), _score_now(plan, group), _rule(plan, group), status))
     return rows
 
 
@@ -48,6 +48,14 @@ def score_change(evidence: Evidence, verdict: Verdict) -> str:
         since = overall.score - base.baseline.score
         text += f" Against {float(base.baseline.score):.2f} at {base.ref}: {float(since):+.2f}."
     return text
+
+
+def _score_now(plan: RunPlan, group: GroupScore) -> str:
+    """With errors or missing attempts, the limits are tested on the best case. So that is the figure to show."""
+    is_held_to_limits = plan.mode.uses_baseline and not plan.mode.is_share
+    if is_held_to_limits and group.score is not None and group.score != group.best_case:
+        return f"<={_points(group.best_case)}"
+    return _points(group.score)
 
 
 def _rule(plan: RunPlan, group: GroupScore) -> str:

@@ -1,169 +1,109 @@
-"""The report for a terminal: one screen, with the verdict last."""
+"""The report for a terminal: one screen, with the cause first and the verdict last."""
 
-import textwrap
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from tabulate import tabulate
 
-from pytest_evalgate.gate.attempt import Outcome
-from pytest_evalgate.report.cases import CaseResult, repeated_errors
 from pytest_evalgate.report.comparison import ComparisonRow
-from pytest_evalgate.report.escape import clip, console_line, console_text
+from pytest_evalgate.report.escape import clip, console_line
+from pytest_evalgate.report.layout import Layout, Line
 from pytest_evalgate.report.model import Report
 from pytest_evalgate.report.score_table import ScoreRow, problems_first
-from pytest_evalgate.wording import first_few
+from pytest_evalgate.report.terminal_cases import Printed, case_lines
 
 # -v lifts these limits.
-MAX_CASES = 3
-MAX_LIST_ITEMS = 8
 MAX_REASONS = 30
 MAX_TABLE_ROWS = 16
-MAX_TRACEBACK_LINES = 4
+MAX_ROWS_IF_BLOCKED = 5  # in a longer table, the categories that didn't move are left out
+MAX_DIFF_LINES = 8
 
-MIN_WIDTH = 40
 TABLE_WIDTH_WITHOUT_CATEGORY = 58
+ROW_COLOURS = {"ok": "", "accepted": "yellow"}
 
 
-class Line(NamedTuple):
-    """One line of output."""
-
-    text: str
-    colour: str = ""
-
-
-def render(report: Report, width: int, verbose: bool = False) -> list[Line]:
-    screen = _Screen(report, max(width, MIN_WIDTH), verbose)
-    return [Line(console_line(line.text), line.colour) for line in screen.lines()]
-
-
-def failure_text(case: CaseResult) -> str:
-    """All about one case, for pytest's own failure report."""
-    parts = [*case.worst.problems, f"{case.where}: {case.status}, {case.pass_count} passed"]
-    texts = {"input": case.info.question, "reply": case.worst.reply, "passing reply": case.passing_reply}
-    for label, text in texts.items():
-        if text:
-            parts.append(f"{label}: " + "\n  | ".join(clip(text, 2000).splitlines()))
-    return console_text("\n".join(parts))
+def render(report: Report, layout: Layout, printed: Printed | None = None) -> list[Line]:
+    paragraphs = [
+        list(_explanations(report, layout)),
+        list(_score_table(report, layout)),
+        list(_comparison_table(report)),
+        case_lines(report, layout, printed or {}),
+        list(_sections(report, layout)),
+    ]
+    lines = []
+    for paragraph in filter(None, paragraphs):
+        lines += [*paragraph, Line("")]
+    return [*lines, *_verdict(report, layout)]
 
 
-class _Screen:
-    """Lays one report out at one width."""
+def _explanations(report: Report, layout: Layout) -> Iterator[Line]:
+    for title, diff, detail in report.explanations:
+        yield from layout.wrapped(title, colour="red")
+        shown = diff if layout.verbose else diff[:MAX_DIFF_LINES]
+        for line in shown:
+            colour = "red" if line.startswith("-") else "green"
+            yield from layout.wrapped(line[2:].expandtabs(4), label=f"  {line[:2]}", colour=colour, max_lines=3)
+        if len(shown) < len(diff):
+            yield Line(f"  ... and {len(diff) - len(shown):,} more lines (-v shows all)")
+        yield from layout.wrapped(detail, label="  " if title else "", colour="" if title else "yellow")
 
-    def __init__(self, report: Report, width: int, verbose: bool) -> None:
-        self._report = report
-        self._width = width
-        self._verbose = verbose
 
-    def lines(self) -> Iterator[Line]:
-        report = self._report
-        yield from self._score_table()
-        yield from self._comparison_table()
-        yield from self._failing_cases()
-        for section in report.sections.shown():
-            yield from self._wrapped(f"{section.title}:")
-            yield from self._bullets(section.items, colour="yellow" if section.is_warning else "")
-        if report.evidence.attempts:
-            yield from self._wrapped(f"{report.score_change} {report.usage_text}".strip())
-            yield Line("")
-        yield from self._wrapped(report.comparison.warning, colour="yellow")
-        yield from self._verdict()
+def _score_table(report: Report, layout: Layout) -> Iterator[Line]:
+    if not report.score_rows:
+        return
+    *categories, overall = report.score_rows
+    shown = categories if layout.verbose else _rows_that_matter(categories, report.is_blocked)
+    rows = [*shown, overall]
 
-    def _verdict(self) -> Iterator[Line]:
-        report = self._report
-        colour = "red" if report.is_blocked else "green"
-        yield from self._wrapped(f"evalgate: {report.headline}", colour=colour)
-        yield from self._bullets([reason.message for reason in report.verdict.reasons], colour, MAX_REASONS)
-        for step in report.next_steps:
-            yield from self._wrapped(step.advice)
-            if step.command:  # never wrapped, so that it can be copied
-                yield Line(f"  {step.command}", "cyan")
+    name_width = max(12, layout.width - TABLE_WIDTH_WITHOUT_CATEGORY)
+    cells = [row._replace(category=clip(console_line(row.category), name_width)) for row in rows]
+    alignment = ("left", "right", "right", "left", "left")
+    table = tabulate(cells, ScoreRow._fields, "presto", colalign=alignment, disable_numparse=True)
+    header, rule, *body = table.splitlines()
+    yield Line(header)
+    yield Line(rule)
+    for text, row in zip(body, rows, strict=True):
+        yield Line(console_line(text), ROW_COLOURS.get(row.verdict, "red"))
 
-    def _score_table(self) -> Iterator[Line]:
-        if not self._report.score_rows:
-            return
-        *categories, overall = self._report.score_rows
-        shown = categories
-        if len(categories) >= MAX_TABLE_ROWS and not self._verbose:
-            shown = problems_first(categories)[:MAX_TABLE_ROWS]
-        rows = [*shown, overall]
+    left_out = set(categories) - set(shown)
+    if left_out:
+        state = ", ok and unchanged" if all(map(_is_unchanged, left_out)) else ""
+        yield Line(f" ... and {len(left_out):,} more{state} (-v shows all)")
 
-        name_width = max(12, self._width - TABLE_WIDTH_WITHOUT_CATEGORY)
-        cells = [row._replace(category=clip(console_line(row.category), name_width)) for row in rows]
-        alignment = ("left", "right", "right", "left", "left")
-        table = tabulate(cells, ScoreRow._fields, "presto", colalign=alignment, disable_numparse=True)
-        header, rule, *body = table.splitlines()
-        yield Line(header)
-        yield Line(rule)
-        for text, row in zip(body, rows, strict=True):
-            yield Line(text, "" if row.verdict == "ok" else "red")
-        if len(shown) < len(categories):
-            yield Line(f" ... and {len(categories) - len(shown):,} more categories (-v shows all)")
-        yield Line("")
 
-    def _comparison_table(self) -> Iterator[Line]:
-        rows = self._report.comparison.rows()
-        if not rows:
-            return
+def _rows_that_matter(rows: list[ScoreRow], is_blocked: bool) -> Sequence[ScoreRow]:
+    if is_blocked and len(rows) > MAX_ROWS_IF_BLOCKED:
+        rows = [row for row in rows if not _is_unchanged(row)]
+    if len(rows) > MAX_TABLE_ROWS:
+        return problems_first(rows)[:MAX_TABLE_ROWS]
+    return rows
+
+
+def _is_unchanged(row: ScoreRow) -> bool:
+    return row.verdict == "ok" and row.baseline == row.now
+
+
+def _comparison_table(report: Report) -> Iterator[Line]:
+    rows = report.comparison.rows()
+    if rows:
         alignment = ("left", "right", "right", "right")
         table = tabulate(rows, ComparisonRow._fields, "presto", colalign=alignment, disable_numparse=True)
         yield from map(Line, table.splitlines())
-        yield Line("")
 
-    def _failing_cases(self) -> Iterator[Line]:
-        failing = self._report.failing_cases
-        if not failing:
-            return
-        shown = failing
-        if not self._verbose:
-            repeated = repeated_errors(failing)
-            shown = [case for case in failing if case.name not in repeated][:MAX_CASES]
-        for case in shown:
-            yield from self._case(case)
-        shown_names = {case.name for case in shown}
-        others = [case.name for case in failing if case.name not in shown_names]
-        if others:
-            yield from self._wrapped(f"{first_few(others, 20)} (-v shows each)", label="Also: ")
-        yield Line("")
 
-    def _case(self, case: CaseResult) -> Iterator[Line]:
-        colour = "yellow" if case.status == "newly failing" else "red"
-        yield from self._wrapped(f"{case.name}: {case.status}, {case.pass_count} passed  {case.where}", colour=colour)
-        yield from self._detail("input", case.info.question)
-        problems = "; ".join(case.worst.problems)
-        if case.worst.outcome == Outcome.ERROR:
-            yield from self._detail("error", problems, max_lines=4)
-        elif case.worst.crashed:
-            yield from self._detail("crash", problems, max_lines=4)
-            yield from self._traceback(case.worst.traceback)
-        else:
-            yield from self._detail("check", problems, max_lines=3)
-        yield from self._detail("reply", case.worst.reply)
-        yield from self._detail("passed", case.passing_reply)
+def _sections(report: Report, layout: Layout) -> Iterator[Line]:
+    for section in report.sections.shown():
+        yield from layout.wrapped(f"{section.title}:")
+        yield from layout.bullets(section.items, colour="yellow" if section.is_warning else "")
+    if report.evidence.attempts:
+        yield from layout.wrapped(f"{report.score_change} {report.usage_text}".strip())
 
-    def _traceback(self, text: str) -> Iterator[Line]:
-        lines = [line for line in text.splitlines() if line.strip(" ^~")]
-        for line in lines if self._verbose else lines[-MAX_TRACEBACK_LINES:]:
-            yield from self._wrapped(line.strip(), label=" " * 9)
 
-    def _detail(self, label: str, text: str, max_lines: int = 2) -> Iterator[Line]:
-        yield from self._wrapped(" ".join(text.split()), label=f"  {label:<7}", max_lines=max_lines)
-
-    def _bullets(self, items: Sequence[str], colour: str, max_items: int = MAX_LIST_ITEMS) -> Iterator[Line]:
-        shown = items if self._verbose else items[:max_items]
-        for item in shown:
-            yield from self._wrapped(item, label="  - ", colour=colour, max_lines=6)
-        if len(shown) < len(items):
-            yield Line(f"  ... and {len(items) - len(shown):,} more (-v shows all)")
-
-    def _wrapped(self, text: str, label: str = "", colour: str = "", max_lines: int | None = None) -> Iterator[Line]:
-        """The label goes before the first line, and the others are indented to match."""
-        if self._verbose:
-            max_lines = None
-        if max_lines:  # wrapping is slow, so what can't be shown is cut first
-            text = text[: 2 * max_lines * self._width]
-        room = self._width - len(label) - 2  # a line that starts with :: gets two more characters
-        lines = textwrap.wrap(console_line(text), room, max_lines=max_lines, placeholder=" ...", break_on_hyphens=False)
-        for line in lines:
-            yield Line(label + line, colour)
-            label = " " * len(label)
+def _verdict(report: Report, layout: Layout) -> Iterator[Line]:
+    colour = "red" if report.is_blocked else "green"
+    yield from layout.wrapped(report.comparison.warning, colour="yellow")
+    yield from layout.wrapped(f"evalgate: {report.headline}", colour=colour)
+    yield from layout.bullets([reason.message for reason in report.verdict.reasons], colour, MAX_REASONS)
+    for step in report.next_steps:
+        yield from layout.wrapped(step.advice)
+        if step.command:  # never wrapped, so that it can be copied
+            yield Line(console_line(f"  {step.command}"), "cyan")

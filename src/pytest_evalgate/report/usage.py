@@ -27,9 +27,7 @@ class Usage(NamedTuple):
 
 
 def measure_usage(evidence: Evidence) -> Usage:
-    calls = list(evidence.served_calls)
-    for judge_calls in evidence.summary_so_far.judge_calls.values():
-        calls += [call for call in judge_calls if call.was_served]
+    calls = [call for call in evidence.all_calls if call.was_served]
     live = [call for call in calls if not call.replayed]
     return Usage(
         live_calls=len(live),

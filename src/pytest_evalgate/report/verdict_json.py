@@ -1,8 +1,10 @@
 """`verdict.json`."""
 
+from dataclasses import asdict
 from fractions import Fraction
 from typing import Any
 
+from pytest_evalgate.findings import Blame
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.reason import Reason
 from pytest_evalgate.gate.scores import GroupScore
@@ -16,6 +18,7 @@ FORMAT = 1
 def verdict_json(report: Report) -> dict[str, Any]:
     plan = report.evidence.plan
     verdict = report.verdict
+    blame = report.blame or Blame()
     judged = report.comparison.judged
     return {
         "format": FORMAT,
@@ -27,6 +30,8 @@ def verdict_json(report: Report) -> dict[str, Any]:
         "commit": plan.commit,
         "target": plan.target,
         "reasons": [_reason(reason) for reason in verdict.reasons],
+        "blame": _blamed_edits(blame),
+        "unexplained": {answer: list(cases) for answer, cases in blame.unexplained.items()},
         "overall": _scores(verdict.overall, plan),
         "categories": {group.category: _scores(group, plan) for group in verdict.categories},
         "cases": {case.name: _case(case) for case in report.cases},
@@ -36,12 +41,16 @@ def verdict_json(report: Report) -> dict[str, Any]:
         "quarantine": list(report.sections.quarantine.items),
         "yardstick": list(report.sections.changes.items),
         "advice": {opinion.case: {"passed": opinion.passed, "reason": opinion.reason} for opinion in report.opinions},
-        "notes": list(report.sections.notes.items),
+        "notes": [*report.sections.notes.items, *blame.notes],
     }
 
 
 def _reason(reason: Reason) -> dict[str, Any]:
     return {"rule": reason.rule, "message": reason.message, "next": f"{reason.fix} {reason.command}".strip()}
+
+
+def _blamed_edits(blame: Blame) -> list[dict[str, Any]]:
+    return [asdict(edit) | {"cases": list(cause.cases)} for cause in blame.causes for edit in cause.edits]
 
 
 def _scores(group: GroupScore, plan: RunPlan) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from pytest_evalgate.runner.executors import TimeoutInterrupt
 from pytest_evalgate.runner.outages import Outage, is_outage
 from pytest_evalgate.runner.reply_source import uses_part_of_a_stream, was_cut_off
 from pytest_evalgate.runner.to_reply import UnusableReply
-from pytest_evalgate.runner.tool_calls import known_tool_calls, with_all_tool_calls, with_own_tool_calls
+from pytest_evalgate.runner.tool_calls import tool_calls_by_turn, with_all_tool_calls, with_own_tool_calls
 from pytest_evalgate.runner.trace import MAX_TEXT, build_trace
 from pytest_evalgate.stopping import Stop
 from pytest_evalgate.store.cache import attempt_key
@@ -79,7 +79,8 @@ class AttemptRunner:
 
     def run(self, job: Job, state: AttemptState) -> AttemptResult:
         case = self._context.project.suite.entries[job.case].case
-        replies, turn_ends, exception = self._ask(case, state)
+        asked = self._ask(case, state)
+        replies, turn_ends, exception = asked
         faults = _unexcused_faults(state, app_raised=exception is not None)
         if faults:  # whatever the app made of them
             problems = unique(fault.message for fault in faults)
@@ -91,7 +92,7 @@ class AttemptRunner:
         if ending.outcome == Outcome.FAIL:
             ending = ending._replace(problems=[*ending.problems, *_abnormal_stops(replies, state)])
         self._stop_after_too_many_outages(ending)
-        return _result(job, state, replies, ending)
+        return _result(job, state, asked, ending)
 
     def timed_out(self, job: Job, state: AttemptState) -> AttemptResult:
         problem = f"timed out after {self._context.project.settings.timeout:g} s (see `timeout`)"
@@ -101,7 +102,7 @@ class AttemptRunner:
         self._timeouts_in_a_row += 1
         if self._timeouts_in_a_row >= MAX_TIMEOUTS_IN_A_ROW:
             self._context.stop.set(Stop(f"{MAX_TIMEOUTS_IN_A_ROW} attempts in a row {problem}"))
-        return _result(job, state, [], _Ending(Outcome.ERROR, [problem]))
+        return _result(job, state, _Asked([], []), _Ending(Outcome.ERROR, [problem]))
 
     def _ask(self, case: Case, state: AttemptState) -> _Asked:
         replies = []
@@ -113,6 +114,7 @@ class AttemptRunner:
                     turn_ends.append(len(state.log.tool_calls))
         except BaseException as error:
             _raise_if_meant_for_the_run(error)
+            self._context.on_exception(error)
             return _Asked(replies, turn_ends, error)
         finally:
             self._context.interceptor.end_attempt(state)
@@ -137,6 +139,7 @@ class AttemptRunner:
         except BaseException as error:
             _raise_if_meant_for_the_run(error)
             if not state.check_called_a_model:
+                self._context.on_exception(error)
                 return _Ending(Outcome.ERROR, [f"a check raised {_describe(error)}"], error)
         if state.check_called_a_model:
             return _Ending(Outcome.ERROR, [CHECK_CALLED_A_MODEL])
@@ -202,7 +205,8 @@ def _abnormal_stops(replies: Sequence[TargetReply], state: AttemptState) -> list
     return [f"a model call stopped with {reason}" for reason in unique(reasons) if is_abnormal(reason)]
 
 
-def _result(job: Job, state: AttemptState, replies: Sequence[TargetReply], ending: _Ending) -> AttemptResult:
+def _result(job: Job, state: AttemptState, asked: _Asked, ending: _Ending) -> AttemptResult:
+    replies = asked.replies
     attempt = Attempt(
         case=job.case,
         number=job.number,
@@ -212,6 +216,8 @@ def _result(job: Job, state: AttemptState, replies: Sequence[TargetReply], endin
         seconds=round(state.timer.seconds, 4),
         calls=state.log.calls,
         crashed=ending.crashed,
-        trace=build_trace(replies, known_tool_calls(replies, state.log.tool_calls), ending.exception),
+        trace=build_trace(
+            replies, tool_calls_by_turn(replies, state.log.tool_calls, asked.turn_ends), ending.exception
+        ),
     )
     return AttemptResult(attempt, {stream: excerpt(text, MAX_TEXT) for stream, text in state.output.items()})

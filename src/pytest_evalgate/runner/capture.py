@@ -39,7 +39,7 @@ class _AttemptStream:
 
     def write(self, text: str) -> int:
         caller = current_caller()
-        if caller is None or not isinstance(text, str):
+        if caller is None or not caller.state.captures_output or not isinstance(text, str):
             return self._real.write(text)
         caller.state.add_output(self._name, text)
         return len(text)

@@ -1,8 +1,9 @@
 """What the attempts of one run share, set up and taken down together."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from pytest_evalgate import process
@@ -27,7 +28,7 @@ class RunOptions(NamedTuple):
     """The part of a run's plan that matters to every process that makes attempts."""
 
     budget: int | None = None
-    replays: bool = False
+    cache_file: str = ""  # empty if nothing is replayed
     cache_epoch: str = ""
 
 
@@ -52,6 +53,8 @@ class RunContext:
         self.running = RunningAttempts()
         self.concurrency = AdaptiveConcurrency(ceiling, settings.timeout)
         self.limiter = limiter or CallLimiter(self.concurrency, options.budget)
+        self.on_exception: Callable[[BaseException], None] = lambda error: None  # in the target or in a check
+        self._open_debuggers = 0
         self._database = database
         self._replay = Replay(cache, options.cache_epoch, settings.replay_hosts)
         self.worker_summaries: list[RunSummary] = []  # from the other processes that made attempts
@@ -59,6 +62,21 @@ class RunContext:
             self.stop, self.concurrency, self.limiter, self._replay, OpenCalls(), settings.timeout, clock
         )
         self.interceptor = CallInterceptor(services, self.running)
+
+    def is_late(self, state: AttemptState) -> bool:
+        return not self._open_debuggers and state.timer.is_past(self.project.settings.timeout)
+
+    @contextmanager
+    def timeouts_paused(self) -> Iterator[None]:
+        """For every attempt, since the others may be waiting for the one that is being debugged."""
+        began = self.clock()
+        self._open_debuggers += 1
+        try:
+            yield
+        finally:
+            for state in self.running.now():
+                state.timer.excuse_since(began)
+            self._open_debuggers -= 1
 
     def abandon(self, state: AttemptState) -> None:
         """Stop waiting for an attempt. Its threads can't be killed, so they may go on."""
@@ -99,9 +117,8 @@ def open_run(project: Project, options: RunOptions, limiter: Limiter | None = No
     """While this is open, the app can be imported and its model calls are intercepted."""
     with ExitStack() as stack:
         database = None
-        if options.replays and project.settings.replay_days:
-            project.output.create()
-            database = stack.enter_context(Database(project.output.database, check_integrity=False))
+        if options.cache_file and project.settings.replay_days:
+            database = stack.enter_context(Database(Path(options.cache_file), check_integrity=False))
         context = RunContext(project, options, database, limiter)
         stack.enter_context(project.importable())
         stack.enter_context(intercepting(context.interceptor))

@@ -68,13 +68,13 @@ class MainThreadExecutor(Generic[Result]):
         threads_before = set(threading.enumerate())
 
         def interrupt_if_late() -> None:
-            if state in self._context.running.now() and state.timer.is_past(self._timeout):
+            if state in self._context.running.now() and self._context.is_late(state):
                 raise TimeoutInterrupt
 
         try:
             with process.repeating_alarm(interrupt_if_late, after=self._timeout, every=TICK):
                 result = _run_job(self._runner, job, state, self._context)
-            if not state.timer.is_past(self._timeout):
+            if not self._context.is_late(state):
                 return result
         except TimeoutInterrupt:
             pass
@@ -189,7 +189,7 @@ class _Pool(Generic[Result]):
     def time_out_late_jobs(self) -> list[Result]:
         results = []
         for state in self._running.copy():
-            if not state.timer.is_past(self._context.project.settings.timeout):
+            if not self._context.is_late(state):
                 continue
             late = self._running.pop(state, None)
             if late:

@@ -22,6 +22,18 @@ def with_own_tool_calls(replies: Sequence[TargetReply], log: CallLog, turn_ends:
     return completed
 
 
+def tool_calls_by_turn(
+    replies: Sequence[TargetReply], intercepted: Sequence[ToolCall], turn_ends: Sequence[int]
+) -> list[tuple[int, ToolCall]]:
+    """Each with its turn, from 1. That is 0 outside a conversation, and for a first turn that never ended."""
+    if not turn_ends:
+        return [(0, call) for call in known_tool_calls(replies, intercepted)]
+    numbered = []
+    for index, (start, end) in enumerate(pairwise([0, *turn_ends, len(intercepted)])):
+        numbered += [(index + 1, call) for call in known_tool_calls(replies[index : index + 1], intercepted[start:end])]
+    return numbered
+
+
 def _if_sure(
     replies: Sequence[TargetReply], intercepted: Sequence[ToolCall], log: CallLog
 ) -> tuple[ToolCall, ...] | None:

@@ -18,22 +18,22 @@ _OUR_FOLDER = str(Path(__file__).parent.parent)
 
 
 def build_trace(
-    replies: Sequence[TargetReply], tool_calls: Sequence[ToolCall], error: BaseException | None
+    replies: Sequence[TargetReply], tool_calls: Sequence[tuple[int, ToolCall]], error: BaseException | None
 ) -> Trace | None:
-    """None if there is nothing to keep."""
+    """None if there is nothing to keep. Each tool call comes with its turn."""
     data = replies[-1].data if replies else None
     if len(replies) < 2 and data is None and not tool_calls and error is None:
         return None
     return Trace(
         earlier_replies=tuple(excerpt(reply.text, MAX_EARLIER_REPLY) for reply in replies[:-1][:MAX_ITEMS]),
-        tool_calls=tuple(map(_traced, tool_calls[:MAX_ITEMS])),
+        tool_calls=tuple(_traced(call, turn) for turn, call in tool_calls[:MAX_ITEMS]),
         data="" if data is None else quote(data, MAX_TEXT),
         traceback=excerpt(_apps_frames(error), MAX_TEXT) if error else "",
     )
 
 
-def _traced(call: ToolCall) -> TracedToolCall:
-    return TracedToolCall(excerpt(str(call.name), 200), quote(call.arguments, MAX_ARGUMENTS))
+def _traced(call: ToolCall, turn: int) -> TracedToolCall:
+    return TracedToolCall(excerpt(str(call.name), 200), quote(call.arguments, MAX_ARGUMENTS), turn)
 
 
 def _apps_frames(error: BaseException) -> str:

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from pytest_evalgate.errors import UsageError
+from pytest_evalgate.findings import Blame
 from pytest_evalgate.gate.attempt import Attempt
 from pytest_evalgate.gate.evidence import Evidence, RunSummary
 from pytest_evalgate.gate.plan import RunPlan
@@ -18,7 +19,9 @@ from pytest_evalgate.store.migrations import plan_from_format_1
 
 FORMAT = 2
 # After the first line, each is an object with one of these keys.
-_KEYS: dict[type, str] = {Attempt: "attempt", Opinion: "opinion", RunSummary: "closing"}
+_KEYS: dict[type, str] = {Attempt: "attempt", Opinion: "opinion", RunSummary: "closing", Blame: "blame"}
+
+Record = Attempt | Opinion | RunSummary | Blame
 
 
 class StoredRun(NamedTuple):
@@ -26,6 +29,7 @@ class StoredRun(NamedTuple):
 
     evidence: Evidence
     opinions: list[Opinion]
+    blame: Blame | None = None
 
 
 class EvidenceWriter:
@@ -44,7 +48,7 @@ class EvidenceWriter:
         with suppress(OSError):  # it has nothing left to write, unless a write has already failed
             self._file.close()
 
-    def write(self, records: Iterable[Attempt | Opinion | RunSummary]) -> None:
+    def write(self, records: Iterable[Record]) -> None:
         for record in records:
             key = _KEYS[type(record)]
             self._file.write(to_json({key: record}) + b"\n")
@@ -70,7 +74,8 @@ def read_evidence(path: Path) -> StoredRun:
             f"{path}:{line_number}: this is not evidence, or it is damaged. Run the evals again."
         ) from None
     summary = records["closing"][0] if records["closing"] else None
-    return StoredRun(Evidence(plan, tuple(records["attempt"]), summary), records["opinion"])
+    blame = records["blame"][0] if records["blame"] else None
+    return StoredRun(Evidence(plan, tuple(records["attempt"]), summary), records["opinion"], blame)
 
 
 def _read_plan(line: bytes, path: Path) -> RunPlan:

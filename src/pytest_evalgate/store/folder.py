@@ -14,6 +14,7 @@ class OutputFolder:
         self.evidence = self.path / "evidence.jsonl"
         self.summary = self.path / "eval_summary.md"
         self.html_report = self.path / "report.html"
+        self.coverage = self.path / "coverage.json"
         self.database = self.path / "store.sqlite"
 
     def delete_last_run(self) -> None:

@@ -1,11 +1,12 @@
 """What git knows about the project. Outside a repository, or without git, it knows nothing."""
 
 import os
+import posixpath
 import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -88,3 +89,35 @@ def parents_of_head(root: Path) -> list[str]:
 def merge_base(root: Path, commit: str) -> str | None:
     output = _git(root, "merge-base", "HEAD", commit)
     return output.decode().strip() if output else None
+
+
+def last_commit_of(root: Path, path: Path) -> str | None:
+    output = _git(root, "log", "-1", "--format=%H", "--", str(path))
+    return output.decode().strip() if output else None
+
+
+# These three cover the whole repository, and give each path from the project's root.
+
+
+def tracked_files(root: Path) -> set[str]:
+    return set(_fields(_git(root, "ls-files", "-z", "--", ":/")))
+
+
+def untracked_files(root: Path) -> set[str]:
+    """Not those that git ignores."""
+    return set(_fields(_git(root, "ls-files", "-z", "--others", "--exclude-standard", "--", ":/")))
+
+
+def changed_files(root: Path, commit: str) -> Iterator[tuple[str, str]]:
+    """Each file that differs on disk from the commit, with the name that it had there."""
+    folder = folder_in_repository(root) or "."
+    fields = iter(_fields(_git(root, "diff", "--name-status", "-z", "--find-renames", "--no-relative", commit, "--")))
+    for status in fields:
+        old_name = posixpath.relpath(next(fields), folder)
+        yield old_name, old_name
+        if status.startswith("R"):
+            yield posixpath.relpath(next(fields), folder), old_name
+
+
+def _fields(output: bytes | None) -> list[str]:
+    return [os.fsdecode(field) for field in (output or b"").split(b"\0") if field]

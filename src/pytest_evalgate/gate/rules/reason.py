@@ -1,12 +1,11 @@
 """Why a run is blocked, and what to do next."""
 
-import shlex
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.waivers import unnamed_failures_since_base
-from pytest_evalgate.wording import unique
+from pytest_evalgate.wording import shell_word, unique
 
 FIX_THE_APP = "Fix the app or its prompt."
 MAX_IDS_IN_A_COMMAND = 8
@@ -39,8 +38,8 @@ def accept_command(plan: RunPlan, failing: Sequence[str] = ()) -> str:
         naming = unique(f"category:{plan.cases[name].category}" for name in naming)
     reason = '"REASON"'
     if naming:
-        reason = shlex.quote(f"REASON; {', '.join(naming)}")
+        reason = shell_word(f"REASON; {', '.join(naming)}")
     command = f"{update_command(plan)} --evalgate-accept={reason}"
     if plan.base:
-        command += f" --evalgate-base={shlex.quote(plan.base.name_in_any_checkout)}"
+        command += f" --evalgate-base={shell_word(plan.base.name_in_any_checkout)}"
     return command

@@ -132,7 +132,9 @@ def _over_max_drop(plan: RunPlan, group: GroupScore, may_be_accepted: bool) -> I
     if group.drop <= group.limit or plan.accept:
         return
     amount = f"{float(group.drop):.2f}"
-    if group.standard_error:
+    if group.score != group.best_case:  # errors and missing attempts count as passes
+        amount = f"at least {amount}"
+    elif group.standard_error:
         amount += f" (+/-{group.margin:.2f})"
     message = f"{group.label}: down {amount} points, over the limit of {float(group.limit):.4g}"
     rule = "category-drop" if group.category else "overall-drop"

@@ -1,0 +1,143 @@
+"""`--evalgate-blame`: which edit of the change broke the cases."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+from pytest_evalgate.errors import UsageError
+from pytest_evalgate.explain.blame_search import BlameSearch, BrokenCase, Finding
+from pytest_evalgate.explain.change import Change, Start, read_change, starts_to_try
+from pytest_evalgate.explain.fisher import Samples
+from pytest_evalgate.explain.hunks import Hunk
+from pytest_evalgate.explain.launch import Launch
+from pytest_evalgate.explain.relevance import clues_of
+from pytest_evalgate.explain.sampler import SearchStopped
+from pytest_evalgate.explain.splice import UNCHANGED
+from pytest_evalgate.explain.variants import Allowance, VariantRunner
+from pytest_evalgate.findings import Answer, Blame, BlamedEdit, Cause
+from pytest_evalgate.gate.attempt import Outcome, live_tokens
+from pytest_evalgate.gate.evidence import Evidence
+from pytest_evalgate.gate.status import broken_cases
+from pytest_evalgate.masking import excerpt
+from pytest_evalgate.project import Project
+from pytest_evalgate.wording import first_few
+
+MIN_ATTEMPTS_ALLOWED = 100
+MAX_EDIT_LENGTH = 2_000  # characters that are kept of each side
+
+
+def find_blame(
+    project: Project, evidence: Evidence, base_ref: str | None, launch: Launch, show_progress: Callable[[str], None]
+) -> Blame:
+    """Whatever goes wrong ends up in the notes, since the verdict must still be given."""
+    try:
+        cases = _broken_cases(project, evidence)
+        with VariantRunner(project, evidence.plan, launch, _allowance(evidence), show_progress) as runner:
+            starts = starts_to_try(project, evidence.plan, base_ref)
+            _check_that_the_copy_runs(runner, next(iter(cases)))
+            for start in starts:
+                blame = _search_from(start, project, cases, runner)
+                if list(blame.unexplained) != ["outside this change"] or blame.causes:
+                    break
+            return replace(blame, effort=runner.effort)
+    except (UsageError, SearchStopped, OSError) as error:
+        return Blame(notes=(excerpt(f"Blame can't run: {str(error).rstrip('.')}.", 1000),))
+    except KeyboardInterrupt:
+        return Blame(notes=("Blame was interrupted.",))
+
+
+def _broken_cases(project: Project, evidence: Evidence) -> dict[str, BrokenCase]:
+    cases = {}
+    broken = set(broken_cases(evidence))
+    for name in filter(broken.__contains__, project.suite.entries):  # in the order of the files
+        recorded = evidence.plan.recorded[name]
+        tally = evidence.tallies[name]
+        cases[name] = BrokenCase(
+            clues=clues_of(project, name),
+            before=Samples(recorded.passes, recorded.attempts - recorded.passes),
+            now=Samples(tally.passes, tally.failures),
+            critical=evidence.plan.cases[name].critical,
+        )
+    if not cases:
+        raise UsageError("no case that passed in the baseline fails now")
+    return cases
+
+
+def _allowance(evidence: Evidence) -> Allowance:
+    plan = evidence.plan
+    first_round = sum(plan.repeat if plan.cases[name].critical else plan.per_round(name) for name in plan.selected)
+    tokens = None if plan.budget is None else plan.budget - live_tokens(evidence.all_calls)
+    return Allowance(attempts=max(MIN_ATTEMPTS_ALLOWED, first_round), tokens=tokens)
+
+
+def _check_that_the_copy_runs(runner: VariantRunner, name: str) -> None:
+    """It also shows which files the app reads."""
+    for _ in range(2):
+        (attempt,) = runner.sample(UNCHANGED, [name])
+        if attempt.outcome != Outcome.ERROR:
+            return
+    raise UsageError(f"the app doesn't work in a copy of the project: {attempt.problems[0]}")
+
+
+def _search_from(start: Start, project: Project, cases: Mapping[str, BrokenCase], runner: VariantRunner) -> Blame:
+    change = read_change(project, start.commit, runner.opened)
+    if project.custom_checks:
+        change = _without_edits_to_checks(change, runner)
+
+    search = BlameSearch(change, cases, runner, runner.opened, runner.attempts_left)
+    notes = []
+    try:
+        search.run()
+    except SearchStopped as stop:
+        notes.append(f"Blame stopped early: {stop}.")
+
+    unexplained: dict[Answer, tuple[str, ...]] = defaultdict(tuple)
+    for name, answer in search.answers.items():
+        unexplained["not proven" if runner.out_of_reach else answer] += (name,)
+    if unexplained:
+        notes += _why_some_are_unexplained(change, runner)
+    return Blame(
+        since=start.name,
+        edits=len(change.hunks),
+        causes=tuple(_cause(finding, list(cases)) for finding in search.findings),
+        unexplained=dict(unexplained),
+        passing_replies=search.passing_replies,
+        notes=tuple(notes),
+    )
+
+
+def _without_edits_to_checks(change: Change, runner: VariantRunner) -> Change:
+    """An older check might pass a case whose reply is as wrong as ever."""
+    checks_now = runner.custom_checks_in(UNCHANGED)
+
+    def keeps_the_checks(hunks: list[Hunk]) -> bool:
+        return runner.custom_checks_in(change.reverting(hunks)) == checks_now
+
+    if keeps_the_checks(change.hunks):
+        return change
+    kept = []
+    for file in change.texts:
+        hunks = [hunk for hunk in change.hunks if hunk.file == file]
+        if keeps_the_checks(hunks):
+            kept += hunks
+        else:
+            kept += [hunk for hunk in hunks if keeps_the_checks([hunk])]
+    dropped_files = {hunk.file for hunk in change.hunks if hunk not in kept}
+    old_prose = {file: text for file, text in change.old_prose.items() if file not in dropped_files}
+    return Change(kept, change.texts, old_prose)
+
+
+def _why_some_are_unexplained(change: Change, runner: VariantRunner) -> Iterator[str]:
+    if runner.out_of_reach:
+        yield f"Blame {runner.why_out_of_reach()}"
+    elif change.texts and runner.opened.isdisjoint(change.texts):
+        yield f"The app was not seen to read any changed file ({first_few(change.texts)})."
+
+
+def _cause(finding: Finding, all_cases: list[str]) -> Cause:
+    edits = []
+    for hunk in finding.hunks:
+        before = excerpt(hunk.before, MAX_EDIT_LENGTH)
+        edits.append(BlamedEdit(hunk.file, hunk.line, before, excerpt(hunk.after, MAX_EDIT_LENGTH)))
+    fixed = set(finding.cases)
+    return Cause(tuple(edits), tuple(name for name in all_cases if name in fixed), finding.proof)

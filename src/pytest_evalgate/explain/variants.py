@@ -1,0 +1,196 @@
+"""Try cases on variants of the project's files: in a scratch copy, with the app started afresh for each."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import NamedTuple, Self, TypeVar
+
+from pytest_evalgate.errors import UsageError
+from pytest_evalgate.explain.app_process import AppProcess
+from pytest_evalgate.explain.launch import Launch, Message, Request
+from pytest_evalgate.explain.sampler import SearchStopped, TooManyErrors
+from pytest_evalgate.explain.scratch import ScratchCopy
+from pytest_evalgate.explain.splice import Variant
+from pytest_evalgate.findings import Effort
+from pytest_evalgate.gate.attempt import Attempt, Outcome, live_tokens
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.sampling import Job
+from pytest_evalgate.planning import cache_epoch, cache_file
+from pytest_evalgate.project import Project
+from pytest_evalgate.runner.context import RunOptions
+from pytest_evalgate.stopping import BUDGET_SPENT
+from pytest_evalgate.suite.digest import fingerprint
+from pytest_evalgate.suite.settings import UrlTarget
+from pytest_evalgate.wording import first_few
+
+MAX_AT_ONCE = 8  # variants, each with a copy and a process of its own
+AT_ONCE_WITHOUT_A_MODEL = 2
+MAX_ERRORS_IN_A_ROW = 30  # variants in which no attempt passed or failed
+START_UP_SECONDS = 120  # that the app may take, on top of its attempts' timeouts
+
+Item = TypeVar("Item")
+
+
+class Allowance(NamedTuple):
+    """The most that a search may use."""
+
+    attempts: int = 1_000_000_000
+    tokens: int | None = None
+
+
+class VariantRunner:
+    """A `Sampler` that any thread may use. Its attempts reach neither the evidence nor the history."""
+
+    def __init__(
+        self,
+        project: Project,
+        plan: RunPlan,
+        launch: Launch,
+        allowance: Allowance,
+        show_progress: Callable[[str], None],
+    ) -> None:
+        if isinstance(project.settings.target, UrlTarget):
+            raise UsageError("the target is a URL, so no edit to these files would reach the app.")
+        self.opened: set[str] = set()  # the project's files that the app has read
+        self.out_of_reach: set[str] = set()  # edited files that it read from the user's own folder all the same
+        self.effort = Effort()
+
+        self._project = project
+        self._plan = plan
+        self._cache_file = cache_file(project, plan)
+        self._launch = launch
+        self._allowance = allowance
+        self._show_progress = show_progress
+        self._stage = ""
+        self._lock = threading.Lock()
+        self._processes: list[AppProcess] = []
+        self._idle: list[AppProcess] = []
+        self._samples_taken: Counter[tuple[str, str]] = Counter()  # by variant and case
+        self._libraries: set[str] = set()
+        self._errors_in_a_row = 0
+        self._stop: SearchStopped | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for app in self._processes:
+            app.stop()
+            app.copy.delete()
+
+    @property
+    def attempts_left(self) -> int:
+        return self._allowance.attempts - self.effort.attempts
+
+    def why_out_of_reach(self) -> str:
+        return (
+            f"can't edit {first_few(sorted(self.out_of_reach))}: it works on a copy of the project, but the app reads "
+            "the original. Have the app find the file from its own `__file__`, or by a relative path."
+        )
+
+    def sample(self, variant: Variant, cases: Sequence[str]) -> list[Attempt]:
+        if not cases:
+            return []
+        request = self._request(variant, cases)
+        made: dict[Job, Attempt] = {}
+        problem = "its process ended"
+        for message in self._ask(variant, request):
+            made |= {Job(attempt.case, attempt.number): attempt for attempt in message.attempts}
+            problem = message.problem or problem
+        attempts = [made.get(job) or Attempt(*job, Outcome.ERROR, (problem,)) for job in request.jobs]
+        self._stop_after_too_many_errors(attempts)
+        if self._stop:
+            raise self._stop
+        return attempts
+
+    def custom_checks_in(self, variant: Variant) -> str:
+        """A hash of them, or nothing if they can't be loaded."""
+        return "".join(message.custom_checks for message in self._ask(variant, Request((), RunOptions())))
+
+    def for_each(self, function: Callable[[Item], None], items: Sequence[Item]) -> None:
+        """Several at once, where that is safe."""
+        pool = ThreadPoolExecutor(self._most_at_once())
+        try:
+            for done, _ in enumerate(pool.map(function, items), 1):
+                self._stage = f", {done:,}/{len(items):,} edits in this step"
+        except BaseException:
+            self._stop = self._stop or SearchStopped("it was interrupted")
+            for app in self._processes:
+                app.kill()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+            self._stage = ""
+
+    def _most_at_once(self) -> int:
+        settings = self._project.settings
+        # Processes can't see what the others spend, and a fixture may take a port or a database for itself.
+        if self._allowance.tokens is not None or settings.target is None:
+            return 1
+        waits = self.effort.tokens or any(case.cost or case.tokens for case in self._plan.recorded.values())
+        most = MAX_AT_ONCE if waits else AT_ONCE_WITHOUT_A_MODEL
+        return most if settings.concurrency == "auto" else min(most, settings.concurrency)
+
+    def _request(self, variant: Variant, cases: Sequence[str]) -> Request:
+        budget = self._allowance.tokens
+        if budget is not None:
+            budget = max(0, budget - self.effort.tokens)
+        if self._stop:
+            raise self._stop
+        if len(cases) > self.attempts_left:
+            raise SearchStopped(f"it may make {self._allowance.attempts:,} attempts")
+
+        # Each sample has its own place in the cache, or five samples would be one.
+        name = fingerprint(dict(variant))
+        jobs = []
+        with self._lock:
+            for case in cases:
+                jobs.append(Job(case, self._samples_taken[name, case]))
+                self._samples_taken[name, case] += 1
+            libraries = sorted(self._libraries)
+        return Request(
+            jobs, RunOptions(budget, self._cache_file, f"{cache_epoch(self._plan)} variant {name}"), libraries
+        )
+
+    def _ask(self, variant: Variant, request: Request) -> Iterator[Message]:
+        with self._free_process() as app:
+            for message in app.ask(variant, request):
+                self._take_note(message, variant, app.copy)
+                yield message
+
+    @contextmanager
+    def _free_process(self) -> Iterator[AppProcess]:
+        with self._lock:
+            if not self._idle:
+                patience = START_UP_SECONDS + 2 * self._project.settings.timeout
+                self._processes.append(AppProcess(ScratchCopy(self._project.root), self._launch, patience))
+                self._idle.append(self._processes[-1])
+            app = self._idle.pop()
+        try:
+            yield app
+        finally:
+            self._idle.append(app)
+
+    def _take_note(self, message: Message, variant: Variant, copy: ScratchCopy) -> None:
+        calls = [call for attempt in message.attempts for call in attempt.calls]
+        tokens = live_tokens([*calls, *message.other_calls])
+        from_the_original = copy.names_in_original(message.opened)
+        with self._lock:
+            self.effort = Effort(self.effort.attempts + len(message.attempts), self.effort.tokens + tokens)
+            self.opened |= copy.names_in_copy(message.opened) | from_the_original
+            self.out_of_reach |= from_the_original.intersection(variant)
+            self._libraries.update(message.imported)
+            if message.is_over_budget:
+                self._stop = SearchStopped(BUDGET_SPENT.message)
+            self._show_progress(f"{self.effort.attempts:,} attempts{self._stage}, {self.effort.tokens:,} tokens")
+
+    def _stop_after_too_many_errors(self, attempts: Sequence[Attempt]) -> None:
+        if any(attempt.outcome != Outcome.ERROR for attempt in attempts):
+            self._errors_in_a_row = 0
+            return
+        self._errors_in_a_row += 1
+        if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW and not self._stop:
+            last = attempts[-1].problems[0].rstrip(".")
+            self._stop = TooManyErrors(f"{MAX_ERRORS_IN_A_ROW} variants in a row gave only errors, such as: {last}")

@@ -1,0 +1,49 @@
+"""The user's own pytest command, pointed at a scratch copy."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pytest
+
+from pytest_evalgate.explain.launch import Command
+from pytest_evalgate.pytest_plugin.paths import path_of
+from pytest_evalgate.pytest_plugin.variants.start import (
+    OUR_FOLDER,
+    SERVER_OPTION,
+    SURROUNDINGS,
+    outside_libraries,
+    surroundings,
+)
+
+
+def command_in_copy(config: pytest.Config, in_copy: Callable[[Path], Path]) -> Command:
+    """The same options are passed on, since a fixture may read them."""
+    environment, import_path = config.stash.get(SURROUNDINGS, None) or surroundings()
+    # An editable install points at the original folder.
+    folders = [Path(entry) for entry in outside_libraries(import_path) if Path(entry) != OUR_FOLDER.parent]
+    in_the_project = [str(in_copy(folder)) for folder in folders if in_copy(folder) != folder]
+    changes = {
+        "PYTHONPATH": os.pathsep.join(filter(None, [*in_the_project, environment.get("PYTHONPATH")])),
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONBREAKPOINT": "0",
+    }
+    arguments = [sys.executable, "-P", "-m", "pytest", *_arguments(config, in_copy)]
+    return Command(arguments, in_copy(config.invocation_params.dir), environment | changes)
+
+
+def _arguments(config: pytest.Config, in_copy: Callable[[Path], Path]) -> Iterator[str]:
+    for argument in map(str, config.invocation_params.args):
+        if argument in config.option.file_or_dir:
+            yield str(in_copy(path_of(config, argument)))
+        elif argument != "--":
+            yield argument
+
+    yield from (SERVER_OPTION, "--capture=no", f"--rootdir={in_copy(config.rootpath)}")
+    if config.inipath:
+        yield from ("-c", str(in_copy(config.inipath)))
+    if hasattr(config.option, "numprocesses"):
+        yield "--numprocesses=0"
+    if hasattr(config.option, "no_cov"):
+        yield "--no-cov"

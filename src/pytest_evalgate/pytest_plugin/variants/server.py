@@ -1,0 +1,83 @@
+"""Make the attempts that the first process asks for. It runs no test, and writes no report."""
+
+import importlib
+import sys
+from dataclasses import replace
+from functools import partial
+
+import pytest
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from pytest_evalgate import process
+from pytest_evalgate.errors import UsageError
+from pytest_evalgate.explain.launch import Message, Request
+from pytest_evalgate.masking import excerpt
+from pytest_evalgate.project import Project
+from pytest_evalgate.pytest_plugin import user_hooks
+from pytest_evalgate.pytest_plugin.collection import CaseCollector
+from pytest_evalgate.pytest_plugin.imports import without_assertion_rewriting
+from pytest_evalgate.pytest_plugin.target import PytestTarget
+from pytest_evalgate.pytest_plugin.variants.start import SERVER_START
+from pytest_evalgate.runner.context import open_run
+from pytest_evalgate.suite.check_source import check_source
+from pytest_evalgate.suite.digest import fingerprint
+
+# Slow to import, and the same whenever that happens. Other libraries may depend on what the app sets up first.
+PRELOADABLE = ("anthropic", "openai", "httpx", "httpx2")
+
+
+class VariantServer:
+    """The plugin for the second process."""
+
+    def __init__(self, config: pytest.Config, collector: CaseCollector) -> None:
+        self._config = config
+        self._collector = collector
+        self._requests, self._messages, self._opened = config.stash[SERVER_START]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self) -> None:
+        parse_request = TypeAdapter(Request).validate_json
+        self._send(Message(opened=self._opened.take_new(), is_last=True, takes_more=True))
+        for line in self._requests:
+            request = parse_request(line)
+            if not process.can_fork():
+                self._answer(request)
+                self._send(Message(is_last=True))
+                break
+            with without_assertion_rewriting():
+                for library in request.preload:
+                    importlib.import_module(library)
+            self._opened.take_new()
+            process.run_in_a_fork(partial(self._answer, request))
+            self._send(Message(is_last=True, takes_more=True))
+        process.exit_at_once()  # before any plugin writes a report of this session
+
+    def _answer(self, request: Request) -> None:
+        importlib.invalidate_caches()  # the variant may have added a module
+        try:
+            project = self._collector.project.with_custom_checks(user_hooks.custom_checks(self._config))
+            message = self._make_attempts(project, request) if request.jobs else _describe_checks(project)
+        except UsageError as error:  # the target can't be loaded
+            message = Message(problem=excerpt(str(error), 1000))
+        imported = tuple(library for library in PRELOADABLE if library in sys.modules)
+        self._send(replace(message, opened=self._opened.take_new(), imported=imported))
+
+    def _make_attempts(self, project: Project, request: Request) -> Message:
+        with open_run(project, request.options) as context:
+            with PytestTarget(self._collector.files[0]).start(context) as executor:
+                for results in executor.run(request.jobs):
+                    if results:
+                        self._send(Message(attempts=tuple(result.attempt for result in results)))
+            summary = context.summary()
+        problem = "; ".join(summary.stopped)
+        return Message(other_calls=summary.other_calls, problem=problem, is_over_budget=summary.budget_spent)
+
+    def _send(self, message: Message) -> None:
+        self._messages.write(b"\n" + to_json(message) + b"\n")  # a fork that crashed may have left half a line
+        self._messages.flush()
+
+
+def _describe_checks(project: Project) -> Message:
+    sources = {name: check_source(check) for name, check in project.custom_checks.items()}
+    return Message(custom_checks=fingerprint(sources))
