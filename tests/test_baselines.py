@@ -13,7 +13,7 @@ def test_wording_may_vary_but_outcomes_may_not(app):
     app.script({"allergy-0": ["ok, surely", "surely not", "ok"]})
     run = app.gate()
     assert run.ending == ("flaky", 1)
-    assert "reply surely not passed ok, surely" in run.words
+    assert "passed ok, surely failed surely not" in run.words
     assert "allergy-0 | 8/9 | 3 | within a run" in app.cli("flakes").words
 
 

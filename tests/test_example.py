@@ -1,5 +1,6 @@
 """Crumb, run as the README says."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -46,7 +47,7 @@ def test_it_passes_with_no_key_from_above_and_from_inside(crumb):
 def test_losing_48_hours_is_blocked(crumb):
     edit_prompt(crumb, "48 hours", "some")
     run = crumb.gate()
-    assert run.ending == ("regressed", 1)
+    assert (run.ending, len(run.out.splitlines()) <= 60) == (("regressed", 1), True)
     assert [name for name, status in run.statuses.items() if status == "failed"] == [
         f"cancel-{n:02}" for n in range(1, 12)
     ]
@@ -57,6 +58,14 @@ def test_a_rewording_that_moves_the_score_by_under_a_point_is_blocked(crumb):
     run = crumb.gate()
     assert (run.ending, run.data["reasons"][0]["message"]) == (("regressed", 1), "cancellation: 16/18, must be 100%")
     assert 0 < run.data["overall"]["baseline"] - run.data["overall"]["score"] < 1
+
+
+def test_every_edit_to_a_critical_rule_is_noticed(crumb):
+    prompt = crumb.read("prompts/support.md")
+    rules = prompt[prompt.index("## Allergies") : prompt.index("## Opening hours")]
+    assert crumb.pytest("--evalgate-coverage").status == 0
+    edits = json.loads(crumb.read(".evalgate/coverage.json"))["edits"]
+    assert {edit["result"] for edit in edits if edit["sentence"] in rules} == {"protected"}
 
 
 def test_with_a_model_it_asks_claude_and_never_falls_back(crumb, provider):

@@ -1,5 +1,6 @@
 """What a target prints, and the secrets that must be printed nowhere."""
 
+import re
 import sqlite3
 from contextlib import closing
 
@@ -41,10 +42,10 @@ def answer(text):
 def test_what_a_target_prints_lands_with_its_own_case(project):
     project.write("bot.py", CHATTY_BOT)
     project.cases(rows("case", 9))
-    sections = project.pytest("evals").out.split("short test summary")[0].split("__ case-")[1:]
+    sections = project.pytest("evals", "-v").out.split("= evalgate =")[1].split("\ncase-")[1:]
     assert len(sections) == 9
     for number, section in enumerate(sections):
-        printed = [line.split(": ")[-1] for line in section.splitlines() if line.startswith(("out", "err", "WARNING"))]
+        printed = re.findall(r"\b(?:out|err|log) case-\d", section)
         assert printed == [f"{stream} case-{number}" for stream in ("out", "out", "out", "err", "log")]
 
 
@@ -67,7 +68,7 @@ def test_a_secret_that_the_app_loads_late_is_masked_and_one_error_is_shown_once(
     project.cases(rows("case", 5))
     out = project.pytest("evals", DB_PASSWORD="").out
     assert "longlong" not in out + project.read(".evalgate/evidence.jsonl")
-    assert out.count("Captured traceback") == out.count("  error  the target raised") == 1
+    assert out.count("raise OSError") == out.count("  error  the target raised") == 1
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import re
+import shlex
 from dataclasses import replace
 
 import pytest
@@ -8,6 +9,7 @@ from support.values import POLICY, TODAY, baseline, failing, run_plan, sampled, 
 from pytest_evalgate.gate.verdict import decide
 from pytest_evalgate.opinion import Opinion
 from pytest_evalgate.report import escape, markdown, terminal
+from pytest_evalgate.report.layout import Layout
 from pytest_evalgate.report.model import build_report
 from pytest_evalgate.report.progress import Progress
 from pytest_evalgate.runner.attempt import AttemptResult
@@ -88,13 +90,14 @@ def test_the_summary_is_cut_with_a_count_whatever_grows():
     opinions = [Opinion(name, wide, False, wide) for name in cases]
     summary = markdown.render(build_report(evidence, decide(evidence), opinions))
     assert len(summary.encode()) < 65_000
-    assert summary.count(" more, in report.html") == 7
+    assert summary.count(" more, in report.html") == 8
 
 
 def test_a_pass_is_quiet():
     cases = suite(hours=200)
     lines = terminal.render(
-        report(run_plan(cases, baseline=baseline(cases, changed={"hours-0": {"passes": 0}})), failing("hours", 1)), 80
+        report(run_plan(cases, baseline=baseline(cases, changed={"hours-0": {"passes": 0}})), failing("hours", 1)),
+        Layout(80),
     )
     assert len(lines) < 10
     assert lines[-1] == ("evalgate: pass: the merge may go ahead", "green")
@@ -134,3 +137,67 @@ def test_progress_waits_then_gives_done_failures_tokens_and_time_left(clock):
 
 def test_an_incomplete_run_claims_no_change_in_the_score():
     assert report(run_plan(suite(hours=9)), failing("hours", 1, "e")).score_change == ""
+
+
+def test_a_blocked_run_says_a_failure_once_and_its_command_selects_just_the_broken_cases(project):
+    project.shop()
+    project.write(
+        "conftest.py",
+        "def pytest_terminal_summary(terminalreporter):\n    print(len(terminalreporter.stats['failed']), 'seen')",
+    )
+    project.write("test_app.py", "def test_nothing(): pass")
+    project.script({"allergy-1": "no", "allergy-2": "no", "hours-1": "no"})
+    project.write(
+        "bot.py", project.read("bot.py").replace('"script.json"', 'os.path.dirname(__file__) + "/script.json"')
+    )
+    run = project.gate("app", cwd=project.root.parent)
+    assert (run.ending, run.out.count("is missing"), run.out.count("must be 100%")) == (("regressed", 1), 2, 1)
+    assert "before ok now no same allergy-2" in run.words
+    assert "3 seen" in run.out
+
+    command = run.out.split("To try those cases:\n")[1].splitlines()[0]
+    again = project.run(*shlex.split(command), cwd=project.root.parent)
+    assert sorted(again.statuses) == ["allergy-1", "allergy-2", "hours-1"]
+
+
+def test_verbose_shows_passing_replies(app):
+    app.cases(rows("hours", 1))
+    app.script({"hours-0": "ok, at nine"})
+    assert "at nine" not in app.focused().out
+    assert ("  reply  ok, at nine", "") in terminal.render(app.report, Layout(80, verbose=True))
+
+
+def test_a_first_baseline_shows_its_failures_but_none_is_new(app):
+    app.cases(rows("hours", 2))
+    app.script({"hours-1": "no"})
+    assert "hours-1: tolerated, 0/5 passed" in app.record().out
+
+
+def test_a_higher_score_with_a_broken_case_is_not_simply_better(app):
+    app.cases(rows("hours", 100))
+    app.script({f"hours-{n}": "no" for n in range(20)})
+    app.record()
+    app.script({"hours-50": "no"})
+    run = app.gate()
+    assert (run.ending, "clearly better" in run.words) == (("pass", 0), False)
+    assert "1 case got worse. Look at that first: pytest evals/cases.jsonl::hours-50" in run.words
+
+
+def test_with_errors_the_table_and_the_reason_give_the_same_drop(app):
+    app.cases(rows("hours", 20))
+    app.record()
+    app.script({f"hours-{n}": "no" if n < 10 else "!" for n in range(15)})
+    run = app.gate()
+    assert app.report.score_rows[-1][1:3] == ("100.0", "<=50.0")
+    assert "overall: down at least 50.00 points" in run.words
+
+
+def test_an_accepted_drop_is_shown_as_one(app):
+    app.cases(rows("hours", 10) + rows("menu", 10))
+    app.record()
+    app.commit()
+    app.script({f"hours-{n}": "no" for n in range(5)})
+    app.record(accept="meant")
+    assert [row.verdict for row in app.report.score_rows] == ["accepted", "ok", "accepted"]
+    app.gate(base="HEAD")
+    assert [row.verdict for row in app.report.score_rows] == ["accepted", "ok", "accepted"]

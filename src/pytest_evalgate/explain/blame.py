@@ -32,10 +32,11 @@ def find_blame(
     """Whatever goes wrong ends up in the notes, since the verdict must still be given."""
     try:
         cases = _broken_cases(project, evidence)
+        if evidence.plan.commit is None:
+            raise UsageError("it takes the old files from git, and this project has no commit")
         with VariantRunner(project, evidence.plan, launch, _allowance(evidence), show_progress) as runner:
-            starts = starts_to_try(project, evidence.plan, base_ref)
             _check_that_the_copy_runs(runner, next(iter(cases)))
-            for start in starts:
+            for start in starts_to_try(project, evidence.plan, base_ref, runner.opened):
                 blame = _search_from(start, project, cases, runner)
                 if list(blame.unexplained) != ["outside this change"] or blame.causes:
                     break

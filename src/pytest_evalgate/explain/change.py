@@ -56,22 +56,22 @@ def change_of(files: Iterable[tuple[str, str | None, str | None]]) -> Change:
     return change
 
 
-def starts_to_try(project: Project, plan: RunPlan, base_ref: str | None) -> list[Start]:
+def starts_to_try(project: Project, plan: RunPlan, base_ref: str | None, opened: Collection[str]) -> list[Start]:
     """The base ref; else HEAD, if the app's files are modified; else the baseline's commit."""
     root = project.root
-    if plan.commit is None:
-        raise UsageError("it takes the old files from git, and this project has no commit")
-
     base = (base_ref, git.resolve_commit(root, base_ref)) if base_ref else github_base(root)
     if base and base[1]:
         return [Start(base[0], git.merge_base(root, base[1]) or base[1])]  # the base may have moved on since
-    if read_change(project, plan.commit).texts:
-        return [Start("HEAD", plan.commit)]
+
+    modified = read_change(project, "HEAD", opened).texts
+    starts = [Start("HEAD", "HEAD")] if modified else []
+    if any(name in opened for name in modified):
+        return starts
 
     # The baseline names the commit that was checked out. What was measured may have been committed only with it.
     recorded = plan.baseline.commit if plan.baseline else None
     commits = [recorded and git.resolve_commit(root, recorded), git.last_commit_of(root, project.baseline_path)]
-    starts = [Start(commit[:10], commit) for commit in dict.fromkeys(commits) if commit]
+    starts += [Start(commit[:10], commit) for commit in dict.fromkeys(commits) if commit]
     if not starts:
         raise UsageError("the baseline's commit is not in this clone. Name the old commit with --evalgate-base=REF")
     return starts

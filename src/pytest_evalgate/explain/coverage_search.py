@@ -242,5 +242,5 @@ def _failures_needed(control: Samples, mutated: Samples, room: int) -> int | Non
 
 
 def expected_attempts(mutants: int, cases: int) -> int:
-    """For a well-covered prompt: a guess and two confirmations for each mutant, the controls, and two sweeps."""
-    return 3 * mutants + min(cases, mutants // 2) + 2 * cases
+    """For a well-covered prompt: a guess and a confirmation for each mutant, the controls, and two sweeps."""
+    return 2 * mutants + min(cases, 2 * mutants // 3) + 2 * cases

@@ -11,7 +11,7 @@ PROSE_SUFFIXES = frozenset(
 )
 WRAPPED_LINE_LENGTH = 60  # a shorter line was ended on purpose
 
-_LINE = re.compile(r"[\ufeff \t]*(?P<marker>(?:[-*+>\u2022]|\d{1,3}[.)])[ \t]+)?(?P<words>[^\r\n]*\S)")
+_LINE = re.compile(r"[\ufeff \t]*+(?P<marker>(?:[-*+>\u2022]|\d{1,3}[.)])(?!\S)[ \t]*)?+(?P<words>[^\r\n]*\S)?")
 # A heading, a code fence, a rule, a table's row, or a line that is one tag.
 _STANDS_ALONE = re.compile(r"#{1,6} .*|```.*|[-=*_]{3,}|\|.*|<[^<>]*>|\{[%{#].*[%}#]\}")
 _SENTENCE_END = re.compile(
@@ -62,6 +62,8 @@ def _blocks(text: str, start: int, end: int) -> Iterator[tuple[int, int, int]]:
     """Runs of lines that were only wrapped: where the first line starts, and where the words start and end."""
     first = last = None
     for line in _LINE.finditer(text, start, end):
+        if not line["words"]:
+            continue
         if first and last and not _continues(text, last, line):
             yield first.start(), first.start("words"), last.end()
             first = None

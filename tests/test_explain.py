@@ -1,0 +1,198 @@
+"""Blame and coverage in real pytest runs."""
+
+import json
+import shlex
+import sqlite3
+from contextlib import closing
+
+import pytest
+from support.project import HTTP_BOT
+
+from pytest_evalgate.explain.scratch import ScratchCopy
+
+PROMPT = "Hampers need 48 hours of notice.\nDelivery is never free.\nWe open at 9.\n"
+TIDIED = "We open at 9 sharp.\nDelivery is never free.\nHampers need some notice.\n"
+READS_AT_IMPORT = """
+import pathlib
+PROMPT = pathlib.Path(__file__).with_name("prompt.md").read_text()
+def answer(text):
+    pathlib.Path("notes.txt").write_text(PROMPT)
+    return PROMPT
+"""
+FIXTURE = """
+import pytest
+import bot
+
+def pytest_addoption(parser):
+    parser.addoption("--tone")
+
+@pytest.fixture(scope="session")
+def evalgate_target(request):
+    assert request.config.getoption("--tone") == "warm"
+    return bot.answer
+"""
+ASKS_A_MODEL = HTTP_BOT + "answer = lambda text: ask(text, system=open('prompt.md').read())"
+GAPS = [(2, "negation"), (3, "deletion"), (3, "number")]
+
+
+@pytest.fixture
+def shop(project):
+    project.write("bot.py", READS_AT_IMPORT)
+    project.write("prompt.md", PROMPT)
+    project.settings(critical=["cancel"])
+    project.cases(
+        [
+            {"id": "hamper", "category": "cancel", "input": "Cancel a hamper?", "must_contain": "48 hours"},
+            {"id": "delivery", "input": "And delivery?", "must_contain": "free"},
+        ]
+    )
+    return project
+
+
+def record(shop, *options):
+    shop.record(*options)
+    shop.commit()
+
+
+def blamed(run):
+    return [(edit["file"], edit["line"], edit["cases"]) for edit in run.data["blame"]]
+
+
+def gaps(shop):
+    edits = json.loads(shop.read(".evalgate/coverage.json"))["edits"]
+    return [(edit["line"], edit["edit"]) for edit in edits if edit["result"] != "protected"]
+
+
+def stored_runs(shop):
+    with closing(sqlite3.connect(shop.root / ".evalgate/store.sqlite")) as connection:
+        return connection.execute("SELECT count(*) FROM runs").fetchone()[0]
+
+
+def test_the_cause_comes_first_in_every_report_and_outlives_a_second_verdict(shop):
+    record(shop)
+    shop.write("prompt.md", TIDIED.replace("some notice", "some `notice` <b>"))
+    suggested = shop.gate().out.split("To find the edit that broke them:\n")[1].splitlines()[0]
+    (shop.root / ".evalgate/store.sqlite").unlink()
+
+    run = shop.run(*shlex.split(suggested), GITHUB_ACTIONS="true")
+    assert (run.ending, blamed(run), stored_runs(shop)) == (("regressed", 1), [("prompt.md", 3, ["hamper"])], 1)
+    assert run.out.split("= evalgate =")[1].splitlines()[1].startswith("Cause: prompt.md:3 (")
+    assert "Reverting it fixes hamper: 5/5 pass, against 0/5." in run.out
+    assert "before Hampers need 48 hours" in run.out  # with no history to take it from
+    assert "::error file=prompt.md,line=3," in run.out
+    assert "48 hours" not in shop.read("notes.txt")
+
+    assert blamed(shop.run("pytest-evalgate", "verdict")) == blamed(run)
+    assert shop.read(".evalgate/eval_summary.md").splitlines()[2].startswith("**Cause: prompt.md:3")
+    assert "Cause: prompt.md:3" in shop.read(".evalgate/report.html")
+
+
+def test_in_a_clean_tree_blame_starts_from_the_baseline_and_follows_a_renamed_prompt(shop):
+    record(shop)
+    shop.git("mv", "prompt.md", "rules.md")
+    shop.write("rules.md", PROMPT.replace("48", "24"))
+    shop.write("bot.py", READS_AT_IMPORT.replace("prompt.md", "rules.md"))
+    shop.commit()
+    assert blamed(shop.gate("--evalgate-blame", "-n2")) == [("rules.md", 1, ["hamper"])]
+
+
+def test_both_work_with_a_fixture_whose_conftest_imports_the_app(shop):
+    shop.write("conftest.py", FIXTURE)
+    shop.settings(target=None)
+    record(shop, "--tone=warm")
+    shop.write("prompt.md", TIDIED)
+    run = shop.pytest("app", "--evalgate", "--evalgate-blame", "--tone=warm", cwd=shop.root.parent)
+    assert blamed(run) == [("prompt.md", 3, ["hamper"])]
+    shop.write("prompt.md", "Hampers need 48 hours. All is free. Hi.")
+    assert shop.pytest("--evalgate-coverage", "--tone=warm").status == 0
+    assert gaps(shop) == [(1, "deletion")]
+
+
+def test_blame_varies_the_model_targets_prompt(shop, provider):
+    shop.calls(provider)
+    shop.settings(target={"model": "claude-haiku-5-5", "system_file": "prompt.md"})
+    record(shop)
+    shop.write("prompt.md", TIDIED)
+    assert blamed(shop.gate("--evalgate-blame")) == [("prompt.md", 3, ["hamper"])]
+
+
+def test_the_settings_and_the_checks_stay_as_they_are_now(shop):
+    checks = "def pytest_evalgate_checks():\n    return {'long': lambda reply, size: len(reply.text) > %s}\n"
+    shop.write("conftest.py", checks % "0")
+    shop.write("bot.py", "import os\nanswer = lambda text: 'Hi' + os.environ.get('PADDING', '')")
+    shop.cases([{"id": "hamper", "category": "cancel", "input": "?", "checks": {"long": 60}}])
+    record(shop)
+    shop.write("conftest.py", checks % "size")
+    shop.settings(timeout=50)
+    shop.record("--evalgate-accept=a real check", PADDING="." * 60)
+    run = shop.gate("--evalgate-blame")
+    assert (blamed(run), run.data["unexplained"]) == ([], {"outside this change": ["hamper"]})
+
+
+def test_both_say_why_where_their_edits_cannot_reach_the_app(shop):
+    shop.write("bot.py", f"answer = lambda text: open({str(shop.root / 'prompt.md')!r}).read()")
+    record(shop)
+    shop.pytest("--evalgate-coverage").refuses("can't edit prompt.md", "reads the original")
+    shop.pytest("--evalgate-coverage", "--evalgate-target=http://127.0.0.1:9/").refuses("the target is a URL")
+    shop.write("prompt.md", TIDIED)
+    run = shop.gate("--evalgate-blame")
+    assert (run.ending, run.data["unexplained"]) == (("regressed", 1), {"not proven": ["hamper"]})
+    assert "can't edit prompt.md" in run.words
+
+
+def test_coverage_refuses_a_file_that_a_subprocess_reads_from_the_original(shop):
+    command = ["cat", str(shop.root / "prompt.md")]
+    shop.write("bot.py", f"import subprocess\nanswer = lambda text: subprocess.check_output({command}, text=True)")
+    shop.pytest("--evalgate-coverage=prompt.md").refuses("No case fails with prompt.md emptied")
+
+
+def test_coverage_leaves_the_verdict_and_history_alone_and_is_replayed(shop, provider):
+    shop.calls(provider, ASKS_A_MODEL)
+    record(shop)
+    verdict = shop.read(".evalgate/verdict.json")
+    provider.questions.clear()
+
+    plan = shop.pytest("--evalgate-coverage", "--evalgate-plan")
+    assert (plan.status, provider.questions) == (0, [])
+    assert "files: prompt.md edits: 6 attempts: about 18 tokens: 1,800 cost: about $" in plan.words
+
+    run = shop.pytest("--evalgate-coverage")
+    assert (run.status, gaps(shop)) == (0, GAPS)
+    assert 'prompt.md:2: Delivery is never free. unprotected: dropping "never"' in run.words
+    assert len(provider.questions) == json.loads(shop.read(".evalgate/coverage.json"))["attempts"]
+    assert (shop.read(".evalgate/verdict.json"), stored_runs(shop)) == (verdict, 1)
+
+    provider.questions.clear()
+    assert (shop.pytest("--evalgate-coverage").status, gaps(shop), provider.questions) == (0, GAPS, [])
+
+
+def test_both_stop_at_the_budget(shop, provider):
+    shop.calls(provider, ASKS_A_MODEL)
+    record(shop)
+    provider.questions.clear()
+    run = shop.pytest("--evalgate-coverage", "--evalgate-budget=800")
+    assert (run.status, len(provider.questions)) == (0, 8)
+    assert "the token budget is spent" in run.words
+    assert "unprotected" not in shop.read(".evalgate/coverage.json")
+
+    provider.questions.clear()
+    shop.write("prompt.md", TIDIED)
+    run = shop.gate("--evalgate-blame", "--evalgate-budget=800")
+    assert (run.ending, blamed(run), len(provider.questions)) == (("regressed", 1), [], 8)
+
+
+def test_no_write_to_the_copy_reaches_the_original_even_through_a_link(project):
+    project.write("shared/prompt.md", "shared")
+    project.write("bot/prompts/own.md", "own")
+    (project.root / "bot/linked").symlink_to(project.root / "shared")
+    project.commit()
+    before = {path: path.read_bytes() for path in project.root.rglob("*.md")}
+
+    copy = ScratchCopy(project.root / "bot")
+    root = copy.in_copy(project.root / "bot")
+    copy.change_to({"../shared/prompt.md": "edited", "linked/new.md": "new", "prompts/own.md": None})
+    assert ((root / "../shared/prompt.md").read_text(), list((root / "prompts").iterdir())) == ("edited", [])
+    copy.change_to({})
+    assert (root / "prompts/own.md").read_text() == "own"
+    copy.delete()
+    assert {path: path.read_bytes() for path in project.root.rglob("*.md")} == before
