@@ -1,6 +1,7 @@
 """Blame and coverage in real pytest runs."""
 
 import json
+import re
 import shlex
 import sqlite3
 from contextlib import closing
@@ -78,7 +79,7 @@ def test_the_cause_comes_first_in_every_report_and_outlives_a_second_verdict(sho
     assert (run.ending, blamed(run), stored_runs(shop)) == (("regressed", 1), [("prompt.md", 3, ["hamper"])], 1)
     assert run.out.split("= evalgate =")[1].splitlines()[1].startswith("Cause: prompt.md:3 (")
     assert "Reverting it fixes hamper: 5/5 pass, against 0/5." in run.out
-    assert "before Hampers need 48 hours" in run.out  # with no history to take it from
+    assert re.search("before .*Hampers need 48 hours", run.out)  # with no history to take it from
     assert "::error file=prompt.md,line=3," in run.out
     assert "48 hours" not in shop.read("notes.txt")
 

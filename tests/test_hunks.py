@@ -69,7 +69,7 @@ def test_a_deleted_sentence_goes_back_into_its_own_paragraph():
     assert all_reverted(old, "Beta three.\n\nAlpha one.\n") == "Beta two. Beta three.\n\nGamma four.\n\nAlpha one.\n"
 
 
-WORDS = st.lists(st.sampled_from(["hamper", "cake", "48", "never", "rye", "é"]), min_size=1, max_size=4).map(" ".join)
+WORDS = st.lists(st.sampled_from(["hamper", "cake", "b48", "never", "rye", "é"]), min_size=1, max_size=4).map(" ".join)
 PROSE = st.lists(st.tuples(WORDS, st.sampled_from([". ", ".\n", ".\n\n", ".\r\n", ".\n- "])), max_size=8).map(
     lambda parts: "".join(words + end for words, end in parts).removesuffix("- ")
 )

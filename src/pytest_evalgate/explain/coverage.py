@@ -17,7 +17,7 @@ from pytest_evalgate.gate.attempt import Outcome
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.masking import excerpt
 from pytest_evalgate.project import Project
-from pytest_evalgate.wording import count, first_few
+from pytest_evalgate.wording import first_few
 
 MAX_SENTENCE_LENGTH = 2_000  # characters that are kept
 
@@ -36,7 +36,7 @@ def measure_coverage(
             raise UsageError(f"coverage can't run: {stop}.") from None
 
         texts, mutants = read_prompts(project, files or prompts_among(runner.opened, project))
-        clues = {name: clues_of(project, name) for name in plan.selected}
+        clues = {name: clues_of(project, name) for name in sorted(plan.selected)}
         search = CoverageSearch(mutants, texts, clues, controls, runner)
         notes = []
         has_failed = False
@@ -55,9 +55,9 @@ def measure_coverage(
             has_failed = isinstance(stop, TooManyErrors)
 
         _refuse_if_out_of_reach(runner)
-        left_out = [name for name in clues if not controls.mostly_passes(name)]
+        left_out = [name for name in sorted(clues) if not controls.mostly_passes(name)]
         if left_out:
-            notes.append(f"{count(len(left_out), 'case')} mostly fail, and so protect nothing: {first_few(left_out)}.")
+            notes.append(f"A case that mostly fails protects nothing, so these were left out: {first_few(left_out)}.")
         edits = tuple(_tried_edit(mutant, search.results[mutant], texts) for mutant in mutants)
         return Coverage(texts, edits, tuple(notes), runner.effort, has_failed)
 
@@ -68,7 +68,7 @@ def _recorded_samples(plan: RunPlan) -> dict[str, Samples]:
 
 def _try_unchanged(plan: RunPlan, controls: Controls) -> None:
     """It also shows which files the app opens."""
-    attempts = controls.probe({name: plan.cases[name].category for name in plan.selected})
+    attempts = controls.probe({name: plan.cases[name].category for name in sorted(plan.selected)})
     if attempts and all(attempt.outcome == Outcome.ERROR for attempt in attempts):
         raise UsageError(f"coverage can't run, as the app fails in a copy of the project: {attempts[0].problems[0]}")
     if not controls.usable(plan.selected):

@@ -11,7 +11,8 @@ PROSE_SUFFIXES = frozenset(
 )
 WRAPPED_LINE_LENGTH = 60  # a shorter line was ended on purpose
 
-_LINE = re.compile(r"[\ufeff \t]*+(?P<marker>(?:[-*+>\u2022]|\d{1,3}[.)])(?!\S)[ \t]*)?+(?P<words>[^\r\n]*\S)?")
+_LIST_MARKER = r"[-*+>\u2022](?!\S)|\d{1,3}[.)](?=[ \t]+\S)"
+_LINE = re.compile(rf"[\ufeff \t]*+(?P<marker>{_LIST_MARKER})?+[ \t]*+(?P<words>[^\r\n]*\S)?")
 # A heading, a code fence, a rule, a table's row, or a line that is one tag.
 _STANDS_ALONE = re.compile(r"#{1,6} .*|```.*|[-=*_]{3,}|\|.*|<[^<>]*>|\{[%{#].*[%}#]\}")
 _SENTENCE_END = re.compile(

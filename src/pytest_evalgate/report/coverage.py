@@ -1,6 +1,6 @@
 """What coverage found: for the terminal, as `coverage.json`, and as a page."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import Any
@@ -12,7 +12,7 @@ from pytest_evalgate.masking import excerpt, mask
 from pytest_evalgate.report.html import page_with
 from pytest_evalgate.report.layout import Layout, Line
 from pytest_evalgate.store.folder import OutputFolder, write_atomically
-from pytest_evalgate.wording import count
+from pytest_evalgate.wording import count, unique
 
 MAX_SENTENCES = 25  # in the terminal, without -v
 COLOURS: dict[EditResult, str] = {"unprotected": "red", "unsure": "yellow"}
@@ -65,7 +65,7 @@ def _effort(coverage: Coverage) -> str:
 
 def _describe(edit: TriedEdit) -> str:
     if edit.kind == "deletion":
-        what = "deleting the sentence"
+        what = "deletion"
     elif edit.after:
         what = f'changing "{edit.before}" to "{edit.after}"'
     else:
@@ -95,7 +95,10 @@ def _page_data(coverage: Coverage) -> dict[str, Any]:
     files = []
     for file, text in coverage.texts.items():
         edits = [edit for edit in coverage.edits if edit.file == file and edit.result != "protected"]
-        gaps = [(edit.line, edit.result, _describe(edit)) for edit in edits]
+        by_line = defaultdict(list)
+        for edit in edits:
+            by_line[edit.line, edit.result].append(_describe(edit))
+        gaps = [(line, result, ", ".join(unique(described))) for (line, result), described in by_line.items()]
         files.append({"name": file, "pieces": list(_marked_pieces(text, edits)), "gaps": gaps})
     return {
         "headline": _headline(coverage),
