@@ -147,6 +147,33 @@ def test_coverage_refuses_a_file_that_a_subprocess_reads_from_the_original(shop)
     shop.pytest("--evalgate-coverage=prompt.md").refuses("No case fails with prompt.md emptied")
 
 
+def test_coverage_refuses_a_prompt_in_code_that_loads_but_is_not_used(shop):
+    shop.write("prompts.py", f"PROMPT = {PROMPT!r}")
+    shop.write("bot.py", "from prompts import PROMPT\nanswer = lambda text: '48 hours, free'")
+    shop.pytest("--evalgate-coverage=prompts.py").refuses("No case fails with prompts.py emptied")
+
+
+def test_coverage_masks_a_secret_that_only_the_app_loads(shop):
+    shop.write("bot.py", READS_AT_IMPORT + "import os\nos.environ['CRM_KEY'] = 'loaded9by8the7app'")
+    shop.write("prompt.md", f"{PROMPT}The key is loaded9by8the7app.")
+    out = shop.pytest("--evalgate-coverage").out
+    assert "The key is [masked]" in out
+    assert "by8the" not in out + shop.read(".evalgate/coverage.json") + shop.read(".evalgate/report.html")
+
+
+def test_a_job_that_is_cancelled_during_blame_keeps_its_verdict_and_leaves_no_copy(shop, tmp_path):
+    cancel = (
+        "import os, time\nif 'evalgate-' in __file__:\n    os.kill(int(os.environ['GATE']), 15)\n    time.sleep(60)"
+    )
+    shop.write("bot.py", READS_AT_IMPORT + cancel)
+    record(shop)
+    shop.write("prompt.md", TIDIED)
+    (tmp_path / "temp").mkdir()
+    run = shop.run("sh", "-c", "GATE=$$ exec pytest --evalgate --evalgate-blame", TMPDIR=str(tmp_path / "temp"))
+    assert (run.ending, "Blame was interrupted" in run.out) == (("regressed", 1), True)
+    assert list((tmp_path / "temp").iterdir()) == []
+
+
 def test_coverage_leaves_the_verdict_and_history_alone_and_is_replayed(shop, provider):
     shop.calls(provider, ASKS_A_MODEL)
     record(shop)

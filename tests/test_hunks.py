@@ -114,12 +114,25 @@ def test_template_syntax_is_left_alone():
     ("name", "template"),
     [
         ("bot.py", "LIMIT = 400  # isn't a prompt's\nPROMPT = '''%s'''\n"),
-        ("bot.yaml", "limit: 400\nprompt: %s\n"),
+        ("bot.yaml", "limit: 400\nprompt: '%s'\n"),
+        ("bot.toml", "# \"an old rule of 3 words\"\nprompt = '%s'\n"),
         ("bot.json", '{"limit": 400, "prompt": "%s"}'),
     ],
 )
 def test_in_code_and_settings_only_the_longer_strings_are_edited(name, template):
     assert mutated(template % "Give us 48 hours.", name) == [template % "", template % "Give us 49 hours."]
+
+
+def test_a_rule_is_found_in_joined_literals_and_after_a_line_break_that_is_spelt_out():
+    source = 'PROMPT = ("Rules for you:\\nNever wait " "48 hours")\n'
+    assert [mutant.edited_sentence for mutant in mutants_of("bot.py", source) if mutant.kind != "deletion"] == [
+        "Rules for you:\\nwait",
+        "49 hours",
+    ]
+
+
+def test_a_bare_yaml_value_never_becomes_null():
+    assert mutated("tone: Be kind to all.\n", "bot.yaml") == ["tone: .\n"]
 
 
 def test_fishers_test_gives_the_textbook_values():

@@ -104,3 +104,11 @@ def test_an_edit_that_only_gives_errors_is_unsure():
 def test_one_failure_by_chance_protects_nothing():
     tries = count()
     assert coverage("Be brief.", a=lambda prompt: next(tries) > 0) == [("unsure", "a")]
+
+
+def test_a_case_is_not_left_out_for_one_unlucky_control():
+    tries = count()
+    sampler = FunctionSampler("", {"a": lambda prompt: next(tries) > 0})
+    controls = Controls(sampler, {"a": Samples(5, 0)})
+    controls.probe({"a": "hours"})
+    assert (controls.usable(["a"]), controls.samples["a"]) == (["a"], (9, 1))

@@ -102,6 +102,7 @@ def _spellings(secret: str) -> list[str]:
 _secrets = _Secrets()
 learn_environment = _secrets.learn_environment
 learn_secret = _secrets.learn
+known_secrets = _secrets.known
 
 
 def holds_a_secret(text: str) -> bool:

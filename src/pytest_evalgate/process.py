@@ -244,6 +244,21 @@ def import_path() -> list[str]:
 # For the processes in which blame and coverage run the app
 
 
+@contextmanager
+def terminations_as_interrupts() -> Iterator[None]:
+    """SIGTERM and SIGHUP act as Ctrl-C does, unless they are ignored or handled already."""
+    with ExitStack() as undo:
+        for name in ("SIGTERM", "SIGHUP"):
+            number = getattr(signal, name, None)
+            if (
+                number
+                and signal.getsignal(number) is signal.SIG_DFL
+                and threading.current_thread() is threading.main_thread()
+            ):
+                undo.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        yield
+
+
 def take_standard_streams() -> tuple[BinaryIO, BinaryIO]:
     """Keep stdin and stdout for the caller alone. Whatever else is printed goes to stderr."""
     streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")

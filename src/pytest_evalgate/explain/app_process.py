@@ -59,6 +59,10 @@ class AppProcess:
             with suppress(OSError), self._child:  # closes its pipes, and waits for it
                 self._child = None
 
+    def close(self) -> None:
+        self.stop()
+        self.copy.delete()
+
     def _has_read_another_version(self, variant: Variant) -> bool:
         """A conftest.py may import the app, which reads its prompt before any fork."""
         read = self.copy.names_in_copy(self._opened_at_start) | self.copy.names_in_original(self._opened_at_start)

@@ -95,6 +95,8 @@ def _search_from(start: Start, project: Project, cases: Mapping[str, BrokenCase]
     unexplained: dict[Answer, tuple[str, ...]] = defaultdict(tuple)
     for name, answer in search.answers.items():
         unexplained["not proven" if runner.out_of_reach else answer] += (name,)
+    if "not proven" in unexplained and runner.last_error and not notes:
+        notes.append(f"Some of blame's attempts were errors, such as: {runner.last_error}.")
     if unexplained:
         notes += _why_some_are_unexplained(change, runner)
     return Blame(

@@ -57,32 +57,34 @@ def change_of(files: Iterable[tuple[str, str | None, str | None]]) -> Change:
 
 
 def starts_to_try(project: Project, plan: RunPlan, base_ref: str | None, opened: Collection[str]) -> list[Start]:
-    """The base ref; else HEAD, if the app's files are modified; else the baseline's commit."""
+    """The base ref. Without one: HEAD if the tree is modified, and then the baseline's commit."""
     root = project.root
     base = (base_ref, git.resolve_commit(root, base_ref)) if base_ref else github_base(root)
     if base and base[1]:
         return [Start(base[0], git.merge_base(root, base[1]) or base[1])]  # the base may have moved on since
 
-    modified = read_change(project, "HEAD", opened).texts
-    starts = [Start("HEAD", "HEAD")] if modified else []
-    if any(name in opened for name in modified):
-        return starts
+    is_modified = bool(read_change(project, "HEAD", opened).texts)
+    starts = [Start("HEAD", "HEAD")] if is_modified else []
 
     # The baseline names the commit that was checked out. What was measured may have been committed only with it.
     recorded = plan.baseline.commit if plan.baseline else None
     commits = [recorded and git.resolve_commit(root, recorded), git.last_commit_of(root, project.baseline_path)]
-    starts += [Start(commit[:10], commit) for commit in dict.fromkeys(commits) if commit]
+    starts += [
+        Start(commit[:10], commit)
+        for commit in dict.fromkeys(commits)
+        if commit and not (is_modified and commit == plan.commit)
+    ]
     if not starts:
         raise UsageError("the baseline's commit is not in this clone. Name the old commit with --evalgate-base=REF")
     return starts
 
 
 def read_change(project: Project, commit: str, opened: Collection[str] = ()) -> Change:
-    """Without the cases, the baseline and `[tool.evalgate]`. An untracked prompt counts if the app has opened it."""
+    """Without the cases, the baseline and `[tool.evalgate]`. An untracked file counts if the app has read it."""
     fixed = {relative_name(path, project.root) for path in (*project.suite.files, project.baseline_path)}
     old_names: dict[str, str | None] = dict(git.changed_files(project.root, commit))
     for name in git.untracked_files(project.root):
-        if name in opened and is_prose(name):
+        if name in opened and not name.endswith(".py"):
             old_names.setdefault(name, None)
     if len(old_names) > MAX_CHANGED_FILES:
         raise UsageError(f"{len(old_names):,} files have changed, and its limit is {MAX_CHANGED_FILES:,}")

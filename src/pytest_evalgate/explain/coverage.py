@@ -97,7 +97,7 @@ def _tried_edit(mutant: Mutant, result: Result, texts: Mapping[str, str]) -> Tri
         start=mutant.start,
         end=mutant.end,
         before=excerpt(" ".join(text[mutant.start : mutant.end].split()), MAX_SENTENCE_LENGTH),
-        after=mutant.splice.text,
+        after="" if mutant.kind == "deletion" else mutant.splice.text,
         result=result.result,
         case=result.case,
     )

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from pytest_evalgate.explain.fisher import Samples, p_value
 from pytest_evalgate.explain.mutants import Mutant
 from pytest_evalgate.explain.relevance import CaseClues, Rarity, loses_a_phrase, words_in
-from pytest_evalgate.explain.sampler import Sampler, count_samples
+from pytest_evalgate.explain.sampler import Sampler, cases_that, count_samples
+from pytest_evalgate.explain.sentences import is_prose
 from pytest_evalgate.explain.splice import UNCHANGED, Variant, apply_splices
 from pytest_evalgate.findings import EditResult
 from pytest_evalgate.gate.attempt import Attempt, Outcome
@@ -47,12 +48,13 @@ class Controls:
         return self.check([*one_of_each.values(), *unknown])
 
     def check(self, names: Iterable[str]) -> list[Attempt]:
-        """Try each case once. The baseline's samples still count if it passes; the app may have changed since."""
+        """Try each case once, or more if it fails. One that never passes has broken since the baseline."""
         attempts = self._sampler.sample(UNCHANGED, [name for name in unique(names) if name not in self._checked])
-        for attempt in attempts:
-            self._checked.add(attempt.case)
-            if attempt.outcome != Outcome.PASS:
-                self.samples[attempt.case] = Samples()
+        self._checked.update(attempt.case for attempt in attempts)
+        in_doubt = [attempt.case for attempt in attempts if attempt.outcome != Outcome.PASS]
+        attempts += self._sampler.sample(UNCHANGED, in_doubt * (CONTROL_SAMPLES - 1))
+        for name in set(in_doubt) - set(cases_that(Outcome.PASS, attempts)):
+            self.samples[name] = Samples()
         self._count(attempts)
         return attempts
 
@@ -115,14 +117,23 @@ class CoverageSearch:
         guesses = (names for mutant, names in self._guesses.items() if mutant.splice.file == file)
         likeliest = Counter(chain.from_iterable(guesses))
         untried = sorted(self._controls.usable(self._cases), key=lambda name: -likeliest[name])
+        emptied = self._without_prose(file)
         size = 1
         while untried:
-            for attempt in self._sampler.sample({file: ""}, untried[:size]):
-                if attempt.outcome != Outcome.PASS and self._never_passes({file: ""}, attempt.case):
+            for attempt in self._sampler.sample(emptied, untried[:size]):
+                if attempt.outcome != Outcome.PASS and self._never_passes(emptied, attempt.case):
                     return True
             untried = untried[size:]
             size *= 4
         return False
+
+    def _without_prose(self, file: str) -> Variant:
+        """Code and settings must still load."""
+        if is_prose(file):
+            return {file: ""}
+        mutants = [mutant for mutant in self.results if mutant.splice.file == file]
+        deleted = {mutant.sentence for mutant in mutants if mutant.kind == "deletion"}
+        return self._applied(it for it in mutants if it.kind == "deletion" or it.sentence not in deleted)
 
     def _never_passes(self, variant: Variant, name: str) -> bool:
         self._controls.complete([name])
@@ -180,6 +191,8 @@ class CoverageSearch:
     def _confirm(self, mutant: Mutant, name: str, mutated: Samples) -> None:
         """A guess was made before its first sample, so that one counts. The samples that led a sweep here don't."""
         if not self._controls.mostly_passes(name):
+            if self._controls.is_flaky(name):
+                self._doubts[mutant] = name
             return
         control = self._controls.samples[name]
         counted_before = mutated.total

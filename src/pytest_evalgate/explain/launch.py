@@ -39,6 +39,7 @@ class Message:
     other_calls: tuple[Call, ...] = ()  # that belong to no attempt
     opened: tuple[str, ...] = ()  # the real paths of files that were read
     imported: tuple[str, ...] = ()  # libraries that are worth preloading
+    secrets: tuple[str, ...] = ()  # such as those of a .env file, which a prompt may quote
     custom_checks: str = ""  # a hash of their source
     problem: str = ""  # why attempts are missing
     is_over_budget: bool = False

@@ -26,8 +26,11 @@ NEGATIONS = {
     "shouldn't": "should",
 }
 
-_NEGATION = re.compile(rf"(?<![\w-])({'|'.join(NEGATIONS)})(?![\w-])".replace("'", "['\u2019]"), re.IGNORECASE)
-_NUMBER = re.compile(r"(?<![A-Za-z\d_\\])(?P<whole>\d{1,30})(?!\d)([.,:]\d+)*")
+# In code, a word may follow a line break that is spelt out.
+_NEGATION = re.compile(
+    rf"(?:(?<![\w-])|(?<=\\[nt]))({'|'.join(NEGATIONS)})(?![\w-])".replace("'", "['\u2019]"), re.IGNORECASE
+)
+_NUMBER = re.compile(r"(?:(?<![A-Za-z\d_\\])|(?<=\\[nt]))(?P<whole>\d{1,30})(?!\d)([.,:]\d+)*")
 _HEADING = re.compile(r"#{1,6} |```")
 _TEMPLATE_SYNTAX = re.compile(r"\{[^{}]*\}|[{}]|</?[A-Za-z][^<>]*>|\$[A-Za-z_]\w*|%\(\w+\)s|%s")
 _ADDRESS = re.compile(r"https?://\S+")
@@ -45,13 +48,15 @@ class Mutant(NamedTuple):
 
 
 def mutants_of(file: str, text: str) -> Iterator[Mutant]:
-    for start, end in prose_stretches(file, text):
+    for start, end, may_be_empty in prose_stretches(file, text):
         sentences = split_sentences(text, start, end)
         for index, sentence in enumerate(sentences):
             if _HEADING.match(sentence.text) or not re.search(r"\w", sentence.text):
                 continue
             if not _TEMPLATE_SYNTAX.search(sentence.text):  # without it, the template may not render
                 splice = Splice(file, *stretch_to_delete(text, sentences, index), "")
+                if index == 0 and not may_be_empty:
+                    splice = Splice(file, sentence.start, sentence.end, ".")
                 yield Mutant("deletion", sentence.text, "", sentence.start, sentence.end, splice)
             yield from _word_mutants(file, text, sentence)
 

@@ -17,7 +17,7 @@ from pytest_evalgate.wording import first_few
 
 MAX_FILE_BYTES = 1_000_000
 MAX_EDITS = 5_000
-NAME_A_FILE = "Name the prompt with --evalgate-coverage=FILE. A Python file will do, if the prompt is a string in it."
+NAME_A_FILE = "Name the prompt with --evalgate-coverage=FILE. It may be a string in a Python or settings file."
 
 
 def named_files(project: Project, written: Iterable[str], current_folder: Path) -> list[str]:
@@ -86,6 +86,6 @@ def read_prompts(project: Project, names: Sequence[str]) -> tuple[dict[str, str]
                 f"coverage tries up to {MAX_EDITS:,} edits, and {first_few(texts)} hold more. {NAME_A_FILE}"
             )
     if not mutants:
-        found = f"no sentence to edit in {first_few(names)}" if names else "no tracked text file that the app opens"
+        found = f"no sentence to edit in {first_few(names)}" if names else "no tracked prompt file that the app opens"
         raise UsageError(f"coverage found {found}. {NAME_A_FILE}")
     return texts, mutants

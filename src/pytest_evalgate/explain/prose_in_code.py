@@ -6,6 +6,7 @@ import tokenize
 from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import PurePath
+from typing import NamedTuple
 
 import yaml
 
@@ -15,52 +16,68 @@ from pytest_evalgate.explain.sentences import is_prose
 MIN_WORDS = 4  # in a string; fewer make a name or a label
 DATA_SUFFIXES = (".json", ".yaml", ".yml", ".toml")
 
-Stretch = tuple[int, int]
-
-_QUOTED = re.compile(r'"""(.*?)"""|\'\'\'(.*?)\'\'\'|"((?:[^"\\\n]|\\.)*)"', re.DOTALL)
+_JSON_STRING = r'"((?:[^"\\\n]|\\.)*)"'
+_TOML_STRING_OR_COMMENT = "|".join(['"""(.*?)"""', "'''(.*?)'''", _JSON_STRING, r"'([^'\n]*)'", r"#[^\n]*"])
 _PYTHON_OPENING = re.compile(r"[A-Za-z]*(\"\"\"|'''|\"|')(\\\r?\n)?")
+
+
+class Stretch(NamedTuple):
+    """A part of a file's text."""
+
+    start: int
+    end: int
+    may_be_empty: bool = True
 
 
 def prose_stretches(file: str, text: str) -> list[Stretch]:
     if is_prose(file):
-        return [(0, len(text))]
-    suffix = PurePath(file).suffix.lower()
+        return [Stretch(0, len(text))]
+    stretches = []
     try:
-        if suffix == ".py":
-            strings = list(_python_strings(text))
-        elif suffix in (".yaml", ".yml"):
-            strings = list(_yaml_strings(text))
-        else:
-            strings = [match.span(match.lastindex or 0) for match in _QUOTED.finditer(text)]
+        for parts in _strings(PurePath(file).suffix.lower(), text):
+            if sum(len(text[part.start : part.end].split()) for part in parts) >= MIN_WORDS:
+                stretches += parts
     except (tokenize.TokenError, SyntaxError, yaml.YAMLError) as error:
         raise UsageError(f"{file} can't be read ({error}).") from None
-    return [(start, end) for start, end in strings if len(text[start:end].split()) >= MIN_WORDS]
+    return stretches
 
 
-def _python_strings(text: str) -> Iterator[Stretch]:
+def _strings(suffix: str, text: str) -> Iterator[list[Stretch]]:
+    """Each in the parts that it is written in."""
+    if suffix == ".py":
+        return _python_strings(text)
+    if suffix in (".yaml", ".yml"):
+        return _yaml_strings(text)
+    pattern = _TOML_STRING_OR_COMMENT if suffix == ".toml" else _JSON_STRING
+    return (
+        [Stretch(*match.span(match.lastindex))] for match in re.finditer(pattern, text, re.DOTALL) if match.lastindex
+    )
+
+
+def _python_strings(text: str) -> Iterator[list[Stretch]]:
     line_starts = [0, *accumulate(map(len, io.StringIO(text, newline="")))]
+    parts: list[Stretch] = []
     for token in tokenize.generate_tokens(io.StringIO(text, newline="").readline):
         kind = tokenize.tok_name[token.type]
-        if kind not in ("STRING", "FSTRING_MIDDLE"):
-            continue
-        start = line_starts[token.start[0] - 1] + token.start[1]
-        end = line_starts[token.end[0] - 1] + token.end[1]
-        opening = _PYTHON_OPENING.match(token.string) if kind == "STRING" else None
-        if opening:
-            yield start + opening.end(), end - len(opening[1])
-        else:
-            yield start, end
+        if kind in ("STRING", "FSTRING_MIDDLE"):
+            start = line_starts[token.start[0] - 1] + token.start[1]
+            end = line_starts[token.end[0] - 1] + token.end[1]
+            opening = _PYTHON_OPENING.match(token.string) if kind == "STRING" else None
+            parts.append(Stretch(start + opening.end(), end - len(opening[1])) if opening else Stretch(start, end))
+        elif kind == "NEWLINE" or token.string in (",", ":", "=", "(", "[", "]"):  # joined literals are one string
+            yield parts
+            parts = []
 
 
-def _yaml_strings(text: str) -> Iterator[Stretch]:
+def _yaml_strings(text: str) -> Iterator[list[Stretch]]:
     for token in yaml.scan(text, Loader=yaml.SafeLoader):
         if not isinstance(token, yaml.ScalarToken) or not token.start_mark or not token.end_mark:
             continue
         start = token.start_mark.index
         end = token.end_mark.index
         if token.style in ("|", ">"):
-            yield text.find("\n", start, end) + 1 or end, end
+            yield [Stretch(text.find("\n", start, end) + 1 or end, end)]
         elif token.style:  # quotes
-            yield start + 1, end - 1
+            yield [Stretch(start + 1, end - 1)]
         else:
-            yield start, end
+            yield [Stretch(start, end, may_be_empty=False)]  # it would be null

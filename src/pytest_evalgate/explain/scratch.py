@@ -13,6 +13,7 @@ from pytest_evalgate.suite.files import relative_name
 # An ignored folder or a file that is larger, such as an index or a virtual environment, is linked and not copied.
 MAX_COPIED_BYTES = 20_000_000
 MAX_COPIED_FILES = 500
+MAX_OTHER_FOLDERS = 50  # outside the project, in a large repository
 # With its bytecode, a module might not notice an edit that keeps its size.
 LEFT_OUT = (".git", ".evalgate", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 
@@ -24,7 +25,7 @@ def top_folder(root: Path) -> Path:
 
 
 class ScratchCopy:
-    """The project's own files are copied. The rest of the repository is linked, until a variant changes it."""
+    """The project's own files are copied. What is large or far from it is linked, until a variant changes it."""
 
     def __init__(self, root: Path) -> None:
         self._original_root = root.resolve()
@@ -32,6 +33,7 @@ class ScratchCopy:
         self._folder = Path(tempfile.mkdtemp(prefix="evalgate-")).resolve()
         self._top = self._folder / "copy" / self._original_top.name
         self._variant: Variant = {}
+        self._other_folders = 0
         self.log = self._folder / "output.log"
 
         self._source_folders = {self._original_root, *self._original_root.parents}
@@ -90,6 +92,12 @@ class ScratchCopy:
         (folder / file_name).unlink(missing_ok=True)
         return folder / file_name
 
+    def _may_copy(self, folder: Path) -> bool:
+        if folder.is_relative_to(self._original_root):
+            return True
+        self._other_folders += 1
+        return self._other_folders <= MAX_OTHER_FOLDERS
+
     def _mirror(self, source: Path, copy: Path) -> None:
         copy.mkdir(parents=True)
         for path in source.iterdir():
@@ -103,7 +111,7 @@ class ScratchCopy:
                 (copy / path.name).symlink_to(path, path.is_dir())
             elif path.is_file():
                 shutil.copy2(path, copy / path.name)
-            elif path.is_dir() and path.is_relative_to(self._original_root):
+            elif path.is_dir() and self._may_copy(path):
                 self._mirror(path, copy / path.name)
             else:
                 (copy / path.name).symlink_to(path, path.is_dir())

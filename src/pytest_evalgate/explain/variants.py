@@ -4,9 +4,10 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, Self, TypeVar
 
+from pytest_evalgate import process
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.explain.app_process import AppProcess
 from pytest_evalgate.explain.launch import Launch, Message, Request
@@ -17,6 +18,7 @@ from pytest_evalgate.findings import Effort
 from pytest_evalgate.gate.attempt import Attempt, Outcome, live_tokens
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.sampling import Job
+from pytest_evalgate.masking import learn_secret
 from pytest_evalgate.planning import cache_epoch, cache_file
 from pytest_evalgate.project import Project
 from pytest_evalgate.runner.context import RunOptions
@@ -56,6 +58,7 @@ class VariantRunner:
         self.opened: set[str] = set()  # the project's files that the app has read
         self.out_of_reach: set[str] = set()  # edited files that it read from the user's own folder all the same
         self.effort = Effort()
+        self.last_error = ""
 
         self._project = project
         self._plan = plan
@@ -65,6 +68,7 @@ class VariantRunner:
         self._show_progress = show_progress
         self._stage = ""
         self._lock = threading.Lock()
+        self._clean_up = ExitStack()
         self._processes: list[AppProcess] = []
         self._idle: list[AppProcess] = []
         self._samples_taken: Counter[tuple[str, str]] = Counter()  # by variant and case
@@ -73,12 +77,11 @@ class VariantRunner:
         self._stop: SearchStopped | None = None
 
     def __enter__(self) -> Self:
+        self._clean_up.enter_context(process.terminations_as_interrupts())  # or a cancelled job would leave the copies
         return self
 
     def __exit__(self, *_: object) -> None:
-        for app in self._processes:
-            app.stop()
-            app.copy.delete()
+        self._clean_up.close()
 
     @property
     def attempts_left(self) -> int:
@@ -166,6 +169,7 @@ class VariantRunner:
             if not self._idle:
                 patience = START_UP_SECONDS + 2 * self._project.settings.timeout
                 self._processes.append(AppProcess(ScratchCopy(self._project.root), self._launch, patience))
+                self._clean_up.callback(self._processes[-1].close)
                 self._idle.append(self._processes[-1])
             app = self._idle.pop()
         try:
@@ -177,6 +181,8 @@ class VariantRunner:
         calls = [call for attempt in message.attempts for call in attempt.calls]
         tokens = live_tokens([*calls, *message.other_calls])
         from_the_original = copy.names_in_original(message.opened)
+        for secret in message.secrets:
+            learn_secret(secret)
         with self._lock:
             self.effort = Effort(self.effort.attempts + len(message.attempts), self.effort.tokens + tokens)
             self.opened |= copy.names_in_copy(message.opened) | from_the_original
@@ -187,10 +193,14 @@ class VariantRunner:
             self._show_progress(f"{self.effort.attempts:,} attempts{self._stage}, {self.effort.tokens:,} tokens")
 
     def _stop_after_too_many_errors(self, attempts: Sequence[Attempt]) -> None:
-        if any(attempt.outcome != Outcome.ERROR for attempt in attempts):
+        errors = [attempt for attempt in attempts if attempt.outcome == Outcome.ERROR]
+        if errors:
+            self.last_error = errors[-1].problems[0].rstrip(".")
+        if len(errors) < len(attempts):
             self._errors_in_a_row = 0
             return
         self._errors_in_a_row += 1
         if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW and not self._stop:
-            last = attempts[-1].problems[0].rstrip(".")
-            self._stop = TooManyErrors(f"{MAX_ERRORS_IN_A_ROW} variants in a row gave only errors, such as: {last}")
+            self._stop = TooManyErrors(
+                f"{MAX_ERRORS_IN_A_ROW} variants in a row gave only errors, such as: {self.last_error}"
+            )

@@ -54,6 +54,8 @@ class _Debugger:
 
     def _open(self, header: str) -> Any:
         """None once the run is stopped, as by `quit`."""
+        if hasattr(self._config, "workerinput"):
+            self._context.stop.set(Stop("an xdist worker has no terminal for the debugger. Leave out -n"))
         caller = current_caller()
         if caller:
             with caller.state.timer.paused():

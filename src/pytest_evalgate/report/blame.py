@@ -50,9 +50,10 @@ def _diff(edit: BlamedEdit) -> Iterator[str]:
 def _without_an_edit(answer: Answer, cases: Sequence[str], blame: Blame) -> Explanation:
     names = _names(cases)
     details = {
-        "the reordering": f"Only the old order of the text, as at {blame.since}, fixes {names}.",
+        "the reordering": f"Only the old order or layout of the text, as at {blame.since}, fixes {names}.",
         "outside this change": (
-            f"The files of {blame.since} fail {names} too. Look at the model, the data and the environment."
+            f"The files of {blame.since} fail {names} too. "
+            "Look at the model, the data, the environment and any cache of the app's own."
         ),
         "not proven": f"No revert was shown to fix {names}, so no edit is named.",
     }

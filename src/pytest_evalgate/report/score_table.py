@@ -65,7 +65,7 @@ def _rule(plan: RunPlan, group: GroupScore) -> str:
         if all(plan.must_pass(name) for name in group.cases):
             return "100%"
         return "100% but quarantine"
-    rule = f"drop <= {float(group.limit):.3g}"
+    rule = f"drop <= {min(float(group.limit), 100):.3g}"
     if group.min_score:
         rule += f", min {float(group.min_score):g}"
     return rule

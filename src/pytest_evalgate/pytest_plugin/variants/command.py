@@ -37,12 +37,16 @@ def _arguments(config: pytest.Config, in_copy: Callable[[Path], Path]) -> Iterat
     for argument in map(str, config.invocation_params.args):
         if argument in config.option.file_or_dir:
             yield str(in_copy(path_of(config, argument)))
-        elif argument != "--":
+        elif argument != "--" and argument.partition("=")[0] != "--debug":
             yield argument
 
     yield from (SERVER_OPTION, "--capture=no", f"--rootdir={in_copy(config.rootpath)}")
     if config.inipath:
         yield from ("-c", str(in_copy(config.inipath)))
+    if config.getoption("log_file", None):
+        yield f"--log-file={os.devnull}"
+    if config.option.basetemp:
+        yield "--basetemp=evalgate-temp"
     if hasattr(config.option, "numprocesses"):
         yield "--numprocesses=0"
     if hasattr(config.option, "no_cov"):

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from pytest_evalgate import process
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.explain.launch import Message, Request
-from pytest_evalgate.masking import excerpt
+from pytest_evalgate.masking import excerpt, known_secrets
 from pytest_evalgate.project import Project
 from pytest_evalgate.pytest_plugin import user_hooks
 from pytest_evalgate.pytest_plugin.collection import CaseCollector
@@ -61,7 +61,7 @@ class VariantServer:
         except UsageError as error:  # the target can't be loaded
             message = Message(problem=excerpt(str(error), 1000))
         imported = tuple(library for library in PRELOADABLE if library in sys.modules)
-        self._send(replace(message, opened=self._opened.take_new(), imported=imported))
+        self._send(replace(message, opened=self._opened.take_new(), imported=imported, secrets=tuple(known_secrets())))
 
     def _make_attempts(self, project: Project, request: Request) -> Message:
         with open_run(project, request.options) as context:
