@@ -27,6 +27,25 @@ def live(make, seed, note):
     note("236 cases, 64 at once, prompt unchanged", PEER, peer)
 
 
+def long_prompt(make, seed, note):
+    """It prints the bills, which don't vary."""
+    project = make(SDK_BOT, 236, seed)
+    project.record()
+    project.env["PROMPT"] = "Hampers need 48 hours of notice. " * 412  # 3,400 tokens
+    bills = {}
+    for work in ("236 cases, 3,400-token prompt", "the same with prompt_cache = false"):
+        project.forget()
+        project.bill()
+        note(work, "ours", project.gate())
+        bills[work] = project.bill()
+        project.write("pyproject.toml", (project.root / "pyproject.toml").read_text() + "prompt_cache = false\n")
+    peer = project.peer(PEER)
+    peers_bill = project.bill()
+    for work, bill in bills.items():
+        note(work, PEER, peer)
+        print(f"{work}: {bill / peers_bill:.3f} of the peer's bill")
+
+
 def instant(count, work, rounds):
     def measure(make, seed, note):
         project = make(INSTANT_BOT, count, seed)
@@ -51,6 +70,7 @@ def main(runs, wanted):
     timings = defaultdict(lambda: defaultdict(list))
     scenarios = {
         "live": live,
+        "bill": long_prompt,
         "many": instant(10_000, "10,000 cases, instant bot", 1),
         "one": instant(1, "one case", 4),
     }
@@ -75,4 +95,4 @@ def main(runs, wanted):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 5, sys.argv[2:] or ["live", "many", "one", "plain"])
+    main(int(sys.argv[1]) if sys.argv[1:] else 5, sys.argv[2:] or ["live", "bill", "many", "one", "plain"])

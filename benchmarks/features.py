@@ -16,6 +16,7 @@ from tabulate import tabulate
 from pytest_evalgate import Case, ToolCall
 from pytest_evalgate.gate.verdict import decide
 from pytest_evalgate.report import html, markdown, terminal
+from pytest_evalgate.report.layout import Layout
 from pytest_evalgate.report.model import build_report
 from pytest_evalgate.report.verdict_json import verdict_json
 from pytest_evalgate.store.evidence_file import read_evidence
@@ -90,7 +91,7 @@ def reports(path):
     evidence, _ = read_evidence(path)
     verdict = decide(evidence)
     drawers = {
-        "terminal": lambda r: terminal.render(r, 80),
+        "terminal": lambda r: terminal.render(r, Layout(80)),
         "Markdown": markdown.render,
         "HTML": html.render,
         "JSON": verdict_json,

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
@@ -94,6 +95,11 @@ class Project:
 
     def record(self, *options):
         return self.time(*PYTEST, "--evalgate-update", *options, PROMPT="instant")
+
+    def bill(self):
+        """What the provider has charged since the last call, in input tokens. It also empties its prompt cache."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        return json.load(opener.open(f"{self.url}/bill", b"{}"))
 
     def forget(self):
         shutil.rmtree(self.root / ".evalgate", ignore_errors=True)

@@ -1,6 +1,7 @@
 """A loopback stand-in for the Messages API, and for a user's own service at /chat. It prints its port.
 
-A question always takes the same time (lognormal, median 0.93 s, sigma 0.35), so every contender waits alike.
+A question always takes the same time (lognormal, median 0.93 s, sigma 0.35), so every contender waits alike. It bills by
+Anthropic's published rules for prompt caching. A POST to /bill reads the bill, and starts afresh.
 """
 
 import asyncio
@@ -9,9 +10,51 @@ import math
 import random
 import re
 
+CHARACTERS_PER_TOKEN = 4
+OUTPUT_TOKENS = 100
+MIN_CACHED_TOKENS = 512
+# As multiples of an input token's price.
+PRICES = {"input_tokens": 1, "cache_creation_input_tokens": 1.25, "cache_read_input_tokens": 0.1, "output_tokens": 5}
+
+cached_prompts = set()
+charges = []
+
 
 def reply_to(question):
     return "Sorry, no idea." if int(question.split()[-1]) % 20 == 19 else "That takes 48 hours."
+
+
+async def answer(request):
+    question = request.get("message") or request["messages"][-1]["content"]
+    system = request.get("system", "")
+    prompt = system if isinstance(system, str) else "".join(block["text"] for block in system)
+    prompt_tokens = len(prompt) // CHARACTERS_PER_TOKEN
+    usage = dict.fromkeys(PRICES, 0) | {"input_tokens": 20, "output_tokens": OUTPUT_TOKENS}
+    is_cached = not isinstance(system, str) and "cache_control" in system[-1] and prompt_tokens >= MIN_CACHED_TOKENS
+    if not is_cached:
+        usage["input_tokens"] += prompt_tokens
+    elif prompt in cached_prompts:
+        usage["cache_read_input_tokens"] = prompt_tokens
+    else:
+        usage["cache_creation_input_tokens"] = prompt_tokens
+    charges.append(sum(PRICES[kind] * tokens for kind, tokens in usage.items()))
+
+    if prompt != "instant":
+        await asyncio.sleep(random.Random(question).lognormvariate(math.log(0.93), 0.35))
+    if is_cached:  # only now, so calls that were sent together all pay for a write
+        cached_prompts.add(prompt)
+    if "message" in request:
+        return {"reply": reply_to(question)}
+    content = [{"type": "text", "text": reply_to(question)}]
+    message = {"id": "msg_1", "type": "message", "role": "assistant", "model": request["model"], "content": content}
+    return message | {"stop_reason": "end_turn", "usage": usage}
+
+
+def take_bill():
+    total = sum(charges)
+    charges.clear()
+    cached_prompts.clear()
+    return total
 
 
 async def serve(reader, writer):
@@ -19,19 +62,7 @@ async def serve(reader, writer):
         while True:
             head = await reader.readuntil(b"\r\n\r\n")
             request = json.loads(await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1])))
-            question = request.get("message") or request["messages"][-1]["content"]
-            if request.get("system") != "instant":
-                await asyncio.sleep(random.Random(question).lognormvariate(math.log(0.93), 0.35))
-            message = {
-                "id": "msg_1",
-                "type": "message",
-                "role": "assistant",
-                "model": request.get("model"),
-                "content": [{"type": "text", "text": reply_to(question)}],
-                "stop_reason": "end_turn",
-                "usage": {"input_tokens": 900, "output_tokens": 40},
-            }
-            body = json.dumps({"reply": reply_to(question)} if "message" in request else message).encode()
+            body = json.dumps(take_bill() if head.startswith(b"POST /bill") else await answer(request)).encode()
             writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n")
             writer.write(b"content-length: %d\r\n\r\n%b" % (len(body), body))
     except (asyncio.IncompleteReadError, ConnectionError):

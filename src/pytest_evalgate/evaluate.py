@@ -37,7 +37,12 @@ class Interrupted(KeyboardInterrupt):
 def evaluate(project: Project, plan: RunPlan, target: Target, listener: Listener) -> Evidence:
     if not needs_attempts(plan):
         return Evidence(plan, attempts=(), summary=RunSummary())
-    options = RunOptions(own_budget(plan), cache_file(project, plan) if plan.mode.replays else "", cache_epoch(plan))
+    options = RunOptions(
+        budget=own_budget(plan),
+        cache_file=cache_file(project, plan) if plan.mode.replays else "",
+        cache_epoch=cache_epoch(plan),
+        has_several_attempts=len(plan.selected) > 1 or plan.mode.writes_baseline or len(first_jobs(plan)) > 1,
+    )
     with open_run(project, options) as context:
         evaluation = _Evaluation(plan, context, listener)
         evaluation.run(target)

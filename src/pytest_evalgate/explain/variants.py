@@ -153,9 +153,8 @@ class VariantRunner:
                 jobs.append(Job(case, self._samples_taken[name, case]))
                 self._samples_taken[name, case] += 1
             libraries = sorted(self._libraries)
-        return Request(
-            jobs, RunOptions(budget, self._cache_file, f"{cache_epoch(self._plan)} variant {name}"), libraries
-        )
+        epoch = f"{cache_epoch(self._plan)} variant {name}"
+        return Request(jobs, RunOptions(budget, self._cache_file, epoch, len(jobs) > 1), libraries)
 
     def _ask(self, variant: Variant, request: Request) -> Iterator[Message]:
         with self._free_process() as app:

@@ -10,10 +10,11 @@ from pytest_evalgate.llm.attempt_state import AttemptState, Role
 from pytest_evalgate.llm.call_log import FailedTry
 from pytest_evalgate.llm.call_record import CallRecord
 from pytest_evalgate.llm.concurrency import AdaptiveConcurrency
-from pytest_evalgate.llm.faults import Fault, abandoned, fault_in
+from pytest_evalgate.llm.faults import TRANSIENT_STATUSES, Fault, abandoned, fault_in
 from pytest_evalgate.llm.http import HttpResponse
 from pytest_evalgate.llm.limiter import Limiter, Ticket
 from pytest_evalgate.llm.open_calls import OpenCall, OpenCalls
+from pytest_evalgate.llm.prompt_cache import PromptCache
 from pytest_evalgate.llm.reading import Reading, read_response
 from pytest_evalgate.llm.replay import Replay
 from pytest_evalgate.llm.request import ModelRequest
@@ -35,6 +36,7 @@ class CallServices:
     concurrency: AdaptiveConcurrency
     limiter: Limiter
     replay: Replay
+    prompt_cache: PromptCache
     open_calls: OpenCalls
     timeout: float
     clock: Clock
@@ -61,6 +63,7 @@ class LiveCall:
         self._open = OpenCall(state, is_attempts_first=record.is_first)
         self._ticket: Ticket | None = None
         self._others_in_flight = 0
+        self._marked = services.prompt_cache.mark(request)
 
     def steps(self, blocks_its_thread: bool) -> Steps:
         self._services.open_calls.add(self._open)
@@ -86,7 +89,8 @@ class LiveCall:
                 return refusal(why_not)
 
             self._open.sent = self._services.clock()
-            response: HttpResponse = yield Send()
+            is_last_retry = 0 < tries == max_tries - 1
+            response = yield from self._send(is_last_retry)
             if response.is_stream:  # from here on it is in the app's hands, so we can't retry it
                 self._open.stream = LiveStream(response, self._stream_ended)
                 return self._open.stream
@@ -105,10 +109,32 @@ class LiveCall:
             with self._timer.paused():
                 yield Sleep(retry_wait(response, tries))
 
+    def _send(self, is_last_retry: bool) -> Generator[Step, Any, HttpResponse]:
+        """With the mark for prompt caching. If that may be what fails, as the app wrote it."""
+        prompt_cache = self._services.prompt_cache
+        if self._marked is None or prompt_cache.is_rejected:
+            return (yield from _sent(None))
+
+        if prompt_cache.was_accepted or not is_last_retry:  # a gateway may crash on the mark
+            response = yield from _sent(self._marked.body)
+            if response.status == 200:
+                prompt_cache.was_accepted = True
+            if not 400 <= response.status < 500 or response.status in TRANSIENT_STATUSES:
+                return response
+
+        prompt_cache.record_rejection()
+        response = yield from _sent(None)
+        if response.status != 200:
+            prompt_cache.take_back_rejection()
+        return response
+
     def _wait_for_turn(self, may_wait: bool) -> Generator[Step, Any, str]:
         """Returns why the call may not be sent, if there is a reason."""
         stop = self._services.stop
-        self._ticket = self._services.limiter.enter(self._request.size, self._state, may_wait)
+        size = self._request.size
+        if self._marked:
+            size = size._replace(prompt_cache_prefix=self._marked.prefix)
+        self._ticket = self._services.limiter.enter(size, self._state, may_wait)
         # The admission itself resumes the timer: a blocked event loop must not keep the timeout from running.
         self._timer.pause()
         self._ticket.admitted.add_done_callback(lambda _: self._timer.resume())
@@ -193,6 +219,11 @@ class LiveCall:
         self._leave_limiter()
         self._services.open_calls.discard(self._open)
         self._record.let_the_client_retry()
+
+
+def _sent(body: bytes | None) -> Generator[Step, Any, HttpResponse]:
+    response: HttpResponse = yield Send(body)
+    return response
 
 
 def _without_client_retries(response: HttpResponse) -> HttpResponse:

@@ -1,5 +1,6 @@
 """Which requests may be answered from the response cache, and which responses may go into it."""
 
+import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ from pytest_evalgate.llm.reading import Reading, read_response
 from pytest_evalgate.llm.request import ModelRequest
 from pytest_evalgate.masking import holds_a_secret
 from pytest_evalgate.store.cache import CachedResponse, ResponseCache, attempt_key
+
+# OpenAI pads each event with random letters to hide its length. They would be most of a compressed stream.
+_PADDING = re.compile(rb'"obfuscation": ?"\w*"')
 
 
 class Replayed(NamedTuple):
@@ -86,7 +90,10 @@ class Replay:
         # A stream may split a secret over several events, so the joined text is searched too.
         if holds_a_secret(response.body.decode(errors="replace")) or holds_a_secret(answer.all_text):
             return
-        cached = CachedResponse(response.status, cacheable_headers(response.headers), response.body, seconds)
+        body = response.body
+        if "event-stream" in response.content_type:
+            body = _PADDING.sub(b'"obfuscation":""', body)
+        cached = CachedResponse(response.status, cacheable_headers(response.headers), body, seconds)
         self._cache.put(place.key, place.slot, cached)
 
     def _is_listed(self, request: ModelRequest) -> bool:

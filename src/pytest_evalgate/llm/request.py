@@ -48,6 +48,7 @@ class ModelRequest:
     """An HTTP request that calls a model."""
 
     http: HttpRequest
+    body: Json
     wire_format: WireFormat
     host: str
     host_and_port: str
@@ -88,6 +89,7 @@ def _model_request(request: HttpRequest, wire_format: WireFormat, model: str, bo
     has_reference = bool(_REFERENCE.search(request.body))
     return ModelRequest(
         http=request,
+        body=body,
         wire_format=wire_format,
         host=url.hostname or "",
         host_and_port=url.netloc.rpartition("@")[2],

@@ -23,6 +23,8 @@ class WaitForTurn(NamedTuple):
 class Send(NamedTuple):
     """Send the request. The result is its `HttpResponse`, with the body read unless it is a stream."""
 
+    body: bytes | None = None  # in place of the app's own
+
 
 class Sleep(NamedTuple):
     """Wait before another try."""
@@ -51,7 +53,7 @@ def _sending() -> Iterator[None]:
         _is_sending.reset(token)
 
 
-def take_steps(steps: Steps, send: Callable[[], HttpResponse]) -> CallResult:
+def take_steps(steps: Steps, send: Callable[[bytes | None], HttpResponse]) -> CallResult:
     outcome: object = None
     with closing(steps):
         while True:
@@ -67,12 +69,12 @@ def take_steps(steps: Steps, send: Callable[[], HttpResponse]) -> CallResult:
             else:
                 try:
                     with _sending():
-                        outcome = send()
+                        outcome = send(step.body)
                 except Exception as error:
                     outcome = HttpResponse(0, error=error)
 
 
-async def take_steps_async(steps: Steps, send: Callable[[], Awaitable[HttpResponse]]) -> CallResult:
+async def take_steps_async(steps: Steps, send: Callable[[bytes | None], Awaitable[HttpResponse]]) -> CallResult:
     import asyncio  # the app has imported it by now; a sync app never pays for it
 
     outcome: object = None
@@ -92,6 +94,6 @@ async def take_steps_async(steps: Steps, send: Callable[[], Awaitable[HttpRespon
             else:
                 try:
                     with _sending():
-                        outcome = await send()
+                        outcome = await send(step.body)
                 except Exception as error:
                     outcome = HttpResponse(0, error=error)

@@ -1,10 +1,12 @@
 """What a run's model calls cost."""
 
+from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
-from pytest_evalgate.gate.attempt import total_tokens
+from pytest_evalgate.gate.attempt import Call, total_tokens
 from pytest_evalgate.gate.evidence import Evidence
+from pytest_evalgate.gate.tokens import Billing, Tokens
 from pytest_evalgate.llm.prices import BilledCall, Cost, total_cost
 from pytest_evalgate.wording import count
 
@@ -17,6 +19,8 @@ class Usage(NamedTuple):
     tokens: int
     cost: Cost
     median_latency: float | None  # seconds
+    cached_tokens: int  # read from the provider's prompt cache
+    saved_dollars: float  # by that cache, less what its writes cost
 
     @property
     def dollars(self) -> float | None:
@@ -34,8 +38,31 @@ def measure_usage(evidence: Evidence) -> Usage:
         replayed_calls=len(calls) - len(live),
         tokens=total_tokens(live),
         cost=total_cost(BilledCall(call.model, call.tokens, call.billing) for call in live),
+        cached_tokens=sum(call.tokens.cache_read for call in live),
+        saved_dollars=_saved_by_prompt_caching(live),
         median_latency=median(call.seconds for call in live) if live else None,
     )
+
+
+def _saved_by_prompt_caching(calls: Sequence[Call]) -> float:
+    """Both sides are priced from our own counts, so that nothing else differs between them."""
+    cached = []
+    uncached = []
+    for call in calls:
+        if call.tokens.cache_read or call.tokens.cache_write:
+            billing = Billing(call.billing.api, call.billing.host) if call.billing else None
+            cached.append(BilledCall(call.model, call.tokens, billing))
+            uncached.append(BilledCall(call.model, Tokens(call.tokens.all_input, output=call.tokens.output), billing))
+    return total_cost(uncached).dollars - total_cost(cached).dollars
+
+
+def _describe_saving(usage: Usage) -> str:
+    if usage.saved_dollars > 0:
+        share = usage.saved_dollars / (usage.saved_dollars + usage.cost.dollars)
+        return f" Prompt caching saved {Cost(usage.saved_dollars, [])} ({share:.0%})."
+    if usage.cached_tokens:
+        return f" {usage.cached_tokens:,} of the tokens came from the provider's prompt cache."
+    return ""
 
 
 def describe_usage(evidence: Evidence, usage: Usage) -> str:
@@ -48,4 +75,5 @@ def describe_usage(evidence: Evidence, usage: Usage) -> str:
     tokens = count(usage.tokens, "token")
     if not usage.live_calls:
         return f"{attempts}, {calls}, {tokens}."
-    return f"{attempts}, {calls}, {tokens} ({usage.cost}), median latency {usage.median_latency:.2f} s."
+    latency = f"median latency {usage.median_latency:.2f} s"
+    return f"{attempts}, {calls}, {tokens} ({usage.cost}), {latency}.{_describe_saving(usage)}"

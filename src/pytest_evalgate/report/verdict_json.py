@@ -84,6 +84,8 @@ def _usage(report: Report) -> dict[str, Any]:
         "replayed_calls": usage.replayed_calls,
         "tokens": usage.tokens,
         "dollars": usage.dollars,
+        "cached_tokens": usage.cached_tokens,
+        "saved_dollars": usage.saved_dollars,
         "unpriced": list(usage.cost.unpriced),
         "median_latency": usage.median_latency,
         "models": sorted({call.model for call in report.evidence.served_calls}),

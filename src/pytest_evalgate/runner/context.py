@@ -15,6 +15,7 @@ from pytest_evalgate.llm.interceptor import CallInterceptor
 from pytest_evalgate.llm.limiter import CallLimiter, Limiter
 from pytest_evalgate.llm.live_call import CallServices
 from pytest_evalgate.llm.open_calls import OpenCalls
+from pytest_evalgate.llm.prompt_cache import PromptCache
 from pytest_evalgate.llm.replay import Replay
 from pytest_evalgate.llm.timer import Clock
 from pytest_evalgate.llm.transports.registry import intercepting
@@ -30,6 +31,7 @@ class RunOptions(NamedTuple):
     budget: int | None = None
     cache_file: str = ""  # empty if nothing is replayed
     cache_epoch: str = ""
+    has_several_attempts: bool = False  # so that they may share a prompt
 
 
 class RunContext:
@@ -57,9 +59,17 @@ class RunContext:
         self._open_debuggers = 0
         self._database = database
         self._replay = Replay(cache, options.cache_epoch, settings.replay_hosts)
+        self._prompt_cache = PromptCache(settings.prompt_cache and options.has_several_attempts, settings.replay_hosts)
         self.worker_summaries: list[RunSummary] = []  # from the other processes that made attempts
         services = CallServices(
-            self.stop, self.concurrency, self.limiter, self._replay, OpenCalls(), settings.timeout, clock
+            self.stop,
+            self.concurrency,
+            self.limiter,
+            self._replay,
+            self._prompt_cache,
+            OpenCalls(),
+            settings.timeout,
+            clock,
         )
         self.interceptor = CallInterceptor(services, self.running)
 
@@ -108,6 +118,7 @@ class RunContext:
 
     def _notes(self) -> Iterator[str]:
         yield from self._replay.notes()
+        yield from self._prompt_cache.notes()
         if self._database:
             yield from self._database.notes
 

@@ -2,9 +2,13 @@
 
 import json
 import time
+import zlib
 from typing import NamedTuple
 
 from pytest_evalgate.store.database import SECONDS_A_DAY, Database
+
+MAX_PLAIN_BYTES = 1_000  # a longer body is compressed: a stream repeats most of itself in every event
+COMPRESSED = "content-encoding"  # among the stored headers, which never hold the response's own
 
 
 class CachedResponse(NamedTuple):
@@ -34,7 +38,13 @@ class ResponseCache:
         if not rows:
             return None
         status, content_type, other_headers, body, seconds = rows[0]
-        return CachedResponse(status, {"content-type": content_type, **json.loads(other_headers)}, body, seconds)
+        headers = {"content-type": content_type, **json.loads(other_headers)}
+        if headers.pop(COMPRESSED, None):
+            try:
+                body = zlib.decompress(body)
+            except zlib.error:
+                body = b""  # no answer, so the caller deletes it
+        return CachedResponse(status, headers, body, seconds)
 
     def delete(self, key: str, request: str) -> None:
         self._database.write("DELETE FROM replies WHERE attempt = ? AND request = ?", key, request)
@@ -45,6 +55,10 @@ class ResponseCache:
     def put(self, key: str, request: str, response: CachedResponse) -> None:
         other_headers = dict(response.headers)
         content_type = other_headers.pop("content-type", "")
-        row = (key, request, time.time(), content_type, response.body, response.status, json.dumps(other_headers))
+        body = response.body
+        if len(body) > MAX_PLAIN_BYTES:
+            body = zlib.compress(body)
+            other_headers[COMPRESSED] = "deflate"
+        row = (key, request, time.time(), content_type, body, response.status, json.dumps(other_headers))
         # The first response stays: a second run must not replace one that failed its case.
         self._database.write("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row, response.seconds)

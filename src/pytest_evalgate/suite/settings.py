@@ -125,6 +125,7 @@ class Settings(StrictModel):
     timeout: float = Field(default=120, gt=0, le=86_400)
     replay_days: float = Field(default=7, ge=0)
     replay_hosts: Names = ()
+    prompt_cache: bool = True
     token_budget: int | None = Field(default=None, ge=0)
     estimated_tokens: int | None = Field(default=None, ge=0)
     judge: Judge | None = None

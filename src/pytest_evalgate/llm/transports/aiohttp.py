@@ -55,7 +55,7 @@ async def _intercept(interceptor: CallInterceptor, library: ModuleType, request:
     model_request = recognise(HttpRequest(url, request.headers, body, request.method))
     if model_request is None:
         return await handler(request)
-    exchange = _Exchange(request, handler, library)
+    exchange = _Exchange(request, body, handler, library)
     steps = interceptor.handle(model_request, blocks_its_thread=False)
     return exchange.for_the_app(await take_steps_async(steps, exchange.send))
 
@@ -63,13 +63,18 @@ async def _intercept(interceptor: CallInterceptor, library: ModuleType, request:
 class _Exchange:
     """The tries of one request, and the response that the app gets in the end."""
 
-    def __init__(self, request: Any, handler: Handler, library: ModuleType) -> None:
+    def __init__(self, request: Any, body: bytes, handler: Handler, library: ModuleType) -> None:
         self._request = request
+        self._own_body = body
+        self._body_is_replaced = False
         self._handler = handler
         self._library = library
         self._live: Any = None
 
-    async def send(self) -> HttpResponse:
+    async def send(self, body: bytes | None) -> HttpResponse:
+        if body or self._body_is_replaced:
+            await self._request.update_body(body or self._own_body)
+            self._body_is_replaced = True
         self._live = await self._handler(self._request)
         response = HttpResponse(self._live.status, headers=self._live.headers)
         if response.is_stream:

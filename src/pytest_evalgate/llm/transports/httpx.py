@@ -7,7 +7,7 @@ backend, and reaches clients that were built before the patch.
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -70,7 +70,7 @@ class _InterceptingTransport:
         if model_request is None:
             return self._transport.handle_request(request)
         steps = self._interceptor.handle(model_request, blocks_its_thread=True)
-        return self._for_the_app(take_steps(steps, lambda: self._send(request)))
+        return self._for_the_app(take_steps(steps, partial(self._send, request)))
 
     async def handle_async_request(self, request: Any) -> Any:
         learn_credentials(str(request.url), request.headers.items())
@@ -78,18 +78,26 @@ class _InterceptingTransport:
         if model_request is None:
             return await self._transport.handle_async_request(request)
         steps = self._interceptor.handle(model_request, blocks_its_thread=False)
-        return self._for_the_app(await take_steps_async(steps, lambda: self._send_async(request)))
+        return self._for_the_app(await take_steps_async(steps, partial(self._send_async, request)))
 
-    def _send(self, request: Any) -> HttpResponse:
-        self._live_response = self._transport.handle_request(request)
+    def _with_body(self, request: Any, body: bytes | None) -> Any:
+        if body is None:
+            return request
+        headers = [(name, value) for name, value in request.headers.multi_items() if name not in WIRE_HEADERS]
+        return self._library.Request(
+            request.method, request.url, headers=headers, content=body, extensions=request.extensions
+        )
+
+    def _send(self, request: Any, body: bytes | None) -> HttpResponse:
+        self._live_response = self._transport.handle_request(self._with_body(request, body))
         response = _without_body(self._live_response)
         if response.is_stream:
             return response
         with closing(self._live_response):
             return replace(response, body=read_body(self._live_response.iter_bytes()))
 
-    async def _send_async(self, request: Any) -> HttpResponse:
-        self._live_response = await self._transport.handle_async_request(request)
+    async def _send_async(self, request: Any, body: bytes | None) -> HttpResponse:
+        self._live_response = await self._transport.handle_async_request(self._with_body(request, body))
         response = _without_body(self._live_response)
         if response.is_stream:
             return response

@@ -32,8 +32,11 @@ def patches(interceptor: CallInterceptor, library: ModuleType) -> Iterator[Patch
     def urlopen(
         pool: Any, method: str, url: str, body: Any = None, headers: Any = None, *more: Any, **options: Any
     ) -> Any:
-        def send(**changes: Any) -> Any:
-            return original(pool, method, url, body, headers, *more, **(options | changes))
+        def send(other_body: bytes | None = None, **changes: Any) -> Any:
+            if other_body is None:
+                return original(pool, method, url, body, headers, *more, **(options | changes))
+            other_headers = all_headers | {"content-length": str(len(other_body))}
+            return original(pool, method, url, other_body, other_headers, *more, **(options | changes))
 
         if not interceptor.applies_here:
             return send()
@@ -86,8 +89,8 @@ class _Exchange:
         self._library = library
         self._live: Any = None
 
-    def send(self) -> HttpResponse:
-        self._live = self._urlopen(preload_content=False, release_conn=False)
+    def send(self, body: bytes | None) -> HttpResponse:
+        self._live = self._urlopen(body, preload_content=False, release_conn=False)
         # A mock library such as vcrpy puts a class of its own in place of http.client's.
         reader_module = type(getattr(self._live, "_fp", None)).__module__
         is_real = reader_module.startswith(("http.client", "botocore"))

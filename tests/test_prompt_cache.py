@@ -1,0 +1,160 @@
+"""Marking a long system prompt for the provider's cache."""
+
+import json
+import random
+import string
+from collections import Counter
+
+import pytest
+from support.app import bot_from
+from support.files import rows
+from support.provider import Fails
+
+from pytest_evalgate.llm.attempt_state import AttemptState
+from pytest_evalgate.llm.http import HttpRequest, HttpResponse
+from pytest_evalgate.llm.prompt_cache import PromptCache
+from pytest_evalgate.llm.providers.wire_format import ModelResponse
+from pytest_evalgate.llm.replay import Replay
+from pytest_evalgate.llm.request import recognise
+from pytest_evalgate.store.cache import ResponseCache
+from pytest_evalgate.store.database import Database
+
+LONG = "Caf\xe9 rules. " * 800
+MARK = {"cache_control": {"type": "ephemeral"}}
+
+BOTS = {
+    "anthropic": "ask = lambda body: anthropic.Anthropic().messages.create(**body)",
+    "httpx2": """
+async def ask(body):
+    async with httpx2.AsyncClient() as client:
+        return (await client.post(URL, json=body)).json()
+""",
+    "requests": "ask = lambda body: requests.post(URL, json=body).json()",
+    "aiohttp": """
+async def ask(body):
+    async with aiohttp.ClientSession() as session, session.post(URL, json=body) as response:
+        return await response.json()
+""",
+}
+
+
+def body_with(system=LONG, model="claude-haiku-5-5", **more):
+    return {"model": model, "max_tokens": 9, "system": system, "messages": [{"role": "user", "content": "hi"}], **more}
+
+
+def request(url="https://api.anthropic.com/v1/messages", **body):
+    return recognise(HttpRequest(url, {}, json.dumps(body_with(**body)).encode()))
+
+
+def marked_system(cache, **body):
+    marked = cache.mark(request(**body))
+    return marked and json.loads(marked.body)["system"]
+
+
+@pytest.fixture
+def systems(app, provider):
+    """The system prompt of each request that reaches the provider."""
+    seen = []
+    app.calls(provider)
+    app.cases(rows("hours", 10))
+    provider.prompt = LONG
+    provider.respond = lambda question, body: seen.append(body["system"]) or "ok"
+    return seen
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"system": "Be brief."},
+        {"model": "claude-haiku-4-5"},  # whose minimum is higher
+        {"url": "https://gateway.example.com/v1/messages"},
+        {"system": [{"type": "text", "text": LONG}], "tools": [{"name": "find", **MARK}]},
+        MARK,
+    ],
+)
+def test_a_short_prompt_another_host_and_an_app_that_caches_are_left_alone(body):
+    assert PromptCache(True, ()).mark(request(**body)) is None
+
+
+def test_marking_stops_when_no_two_prompts_are_alike():
+    cache = PromptCache(True, ())
+    assert sum(bool(marked_system(cache, system=f"{n} {LONG}")) for n in range(50)) == 2
+    assert marked_system(cache, system=f"49 {LONG}")  # until one comes again
+
+
+def test_the_mark_moves_to_the_last_block_that_calls_share():
+    cache = PromptCache(True, ())
+    shared = {"type": "text", "text": LONG}
+    systems = [marked_system(cache, system=[shared, {"type": "text", "text": f"Day {n}"}]) for n in range(9)]
+    assert systems[-1] == [shared | MARK, {"type": "text", "text": "Day 8"}]
+
+
+@pytest.mark.parametrize("library", BOTS)
+@pytest.mark.parametrize("rejects", [False, True])
+def test_each_http_library_sends_the_mark_and_can_do_without_it(app, provider, systems, library, rejects):
+    pytest.importorskip(library)
+    ask = bot_from(f"import {library}\nURL = '{provider.url}/v1/messages'\n{BOTS[library]}")["ask"]
+    app.answer = lambda text: ask(body_with())
+    respond = provider.respond
+    provider.respond = lambda *sent: (
+        respond(*sent) and Fails(400) if rejects and sent[1]["system"] != LONG else respond(*sent)
+    )
+
+    run = app.focused()
+    marked = [{"type": "text", "text": LONG, **MARK}]
+    assert (run.status, run.usage[0]) == (0, 10)
+    assert systems == ([marked] + [LONG] * 10 if rejects else [marked] * 10)
+    assert ("rejected the mark" in run.words) == rejects
+
+
+def test_a_gateway_that_crashes_on_the_mark_fails_no_case(app, provider, systems):
+    provider.respond = lambda question, body: "ok" if body["system"] == LONG else Fails(500)
+    assert app.focused().status == 0
+
+
+def test_a_request_that_is_bad_anyway_does_not_end_the_marking(app, provider, systems):
+    app.settings(concurrency=1)
+    respond = provider.respond
+    provider.respond = lambda question, body: Fails(400) if question == "hours-0" else respond(question, body)
+    assert Counter(app.focused().status_list) == {"error": 1, "passed": 9}
+    assert LONG not in systems
+
+
+def test_replay_takes_no_notice_of_the_mark_and_reports_give_the_saving(app, systems):
+    run = app.record()
+    assert "Prompt caching saved about $" in run.words
+    assert (run.data["usage"]["cached_tokens"], run.data["usage"]["saved_dollars"] > 0) == (30 * 50, True)
+    systems.clear()
+    app.settings(prompt_cache=False)
+    assert (app.gate().ending, systems) == (("pass", 0), [])
+    app.focused()
+    assert systems == [LONG] * 10
+
+
+def test_a_run_of_one_attempt_has_nobody_to_share_with(app, systems):
+    app.focused(selected=("hours-0",))
+    assert systems == [LONG]
+
+
+def test_a_streamed_reply_of_300_tokens_takes_under_5_kb_of_the_cache(tmp_path):
+    rng = random.Random(0)
+
+    def letters(number):
+        return "".join(rng.choices(string.ascii_letters, k=number))
+
+    def event(delta, finish_reason=None):
+        choices = [{"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}]
+        chunk = {"id": "c" * 38, "object": "chat.completion.chunk", "created": 1, "model": "gpt-5", "choices": choices}
+        return f"data: {json.dumps(chunk | {'service_tier': 'default', 'obfuscation': letters(11)})}\n\n"
+
+    words = [letters(4) for _ in range(300)]
+    stream = "".join(event({"content": word}) for word in words) + event({}, "stop") + "data: [DONE]\n\n"
+    response = HttpResponse(200, stream.encode(), {"content-type": "text/event-stream"})
+    asked = request(url="https://api.openai.com/v1/chat/completions")
+    states = [AttemptState(str(number)) for number in range(100)]
+    with Database(tmp_path / "cache") as database:
+        replay = Replay(ResponseCache(database, days=1), "", ())
+        for state in states:
+            replay.keep(asked, state, "slot", response, ModelResponse(), 1.0)
+        assert replay.find(asked, states[0], "slot").reading.answer.text == "".join(words)
+    assert (tmp_path / "cache").stat().st_size / 100 < 5_000
