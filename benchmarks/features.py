@@ -29,7 +29,15 @@ WAITING = WRAPPED + "def answer(text):\n    time.sleep(float(os.environ.get('WAI
 ASYNC = WAITING.replace("def answer", "async def answer").replace("time.sleep", "await asyncio.sleep")
 BUSY = WRAPPED + "def answer(text):\n    sum(range(int(os.environ.get('WORK', 0))))\n    return instant(text)"
 PROSE = "Our **caf\xe9** bakes 1,200 loaves \u2014 that\u2019s about \xa34.80 each, and they keep well. " * 1300
-LONG = WRAPPED + f"def answer(text):\n    return instant(text) + {PROSE[:100_000]!r} + text"  # no two alike
+LONG = WRAPPED + f"def answer(text):\n    return text + ' ' + {PROSE[:100_000]!r} + ' ' + instant(text)"  # no two alike
+TRACED = (
+    WRAPPED
+    + """
+from pytest_evalgate import Reply, ToolCall
+def answer(text):
+    return Reply(instant(text), data={"asked": text}, tool_calls=[ToolCall("find", {"text": text})])
+"""
+)
 
 
 def timed(action):
@@ -51,10 +59,10 @@ def whole_runs(make):
     )
     yield from reports(large.root / ".evalgate/evidence.jsonl")
 
-    huge = make(INSTANT_BOT, 100_000)
+    huge = make(TRACED, 100_000)
     huge.record()
-    yield "gate, 100,000 cases", timed(huge.gate)
-    wordy = make(LONG, 5000)
+    yield "gate, 100,000 cases, each with data and a tool call", timed(huge.gate)
+    wordy = make(LONG, 5000, must_not_contain=["nut-free"])
     yield "5,000 replies of 100 KB", timed(lambda: wordy.time(*PYTEST, "evals", "--tb=no", status=1))
 
     for kind, bot in (("sync", WAITING), ("async", ASYNC)):

@@ -1,11 +1,13 @@
 import unicodedata
+from unittest.mock import patch
 
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from pytest_evalgate.suite import matching, skeleton
 from pytest_evalgate.suite.matching import SearchText
-from pytest_evalgate.suite.typography import plain_text
+from pytest_evalgate.suite.typography import is_blank, plain_text
 
 
 @pytest.mark.parametrize(
@@ -155,3 +157,48 @@ def test_any_text_is_found_in_itself(text):
 )
 def test_equals_ignores_one_closing_full_stop(expected, reply, same):
     assert SearchText(reply).equals(expected) == same
+
+
+AWKWARD_TEXT = st.lists(
+    st.sampled_from(
+        [
+            "a",
+            "A",
+            "no",
+            "ss",
+            "i",
+            " ",
+            " ",
+            "\n",
+            "0",
+            "1",
+            "05",
+            "000",
+            ",",
+            ".",
+            "-",
+            "*",
+            "_",
+            "'t",
+            "e",
+            "\u0301",
+            *"\xdf\xe9\xa0\xbd\xb2\u0130\u0131\u0663\u200b\u2014\ufb01\uff11\uff21\u212a\u4e2d\u0414\u2460\ud83d",
+        ]
+    ),
+    max_size=30,
+).map("".join)
+
+
+@settings(max_examples=400)
+@given(AWKWARD_TEXT, st.integers(0, 30), st.integers(1, 8), st.sampled_from([str, str.upper, plain_text]))
+def test_the_quick_search_of_a_long_reply_agrees_with_the_plain_one(text, start, length, respell):
+    phrase = respell(text[start : start + length] or "a")
+    assume(not is_blank(phrase))
+
+    def answers():
+        search = SearchText(text)
+        return search.has_required(phrase), search.has_forbidden(phrase), search.equals(phrase)
+
+    plain = answers()
+    with patch.object(matching, "LONG_TEXT", 0), patch.object(skeleton, "PART_LENGTH", 2):
+        assert answers() == plain

@@ -150,6 +150,21 @@ answer = lambda text: "ok"
     assert (project.pytest("evals").status_list, project.read("closed")) == (["passed", "passed"], "yes")
 
 
+def test_a_file_that_only_a_class_holds_is_still_flushed_at_exit(project):
+    bot = """
+def answer(text):
+    class Log:
+        file = open("log", "w")
+        def __init__(self): pass
+    answer.log = Log
+    Log.file.write("kept")
+    return "ok"
+"""
+    project.write("bot.py", bot)
+    project.cases(rows("case", 1))
+    assert (project.pytest("evals").status, project.read("log")) == (0, "kept")
+
+
 def test_every_change_to_the_process_is_undone(project):
     script = """
 import gc, logging, os, signal, sys

@@ -62,7 +62,7 @@ def _start(config: pytest.Config, location: ProjectLocation, by_path: bool, case
     until_pytest_ends = ExitStack()
     config.add_cleanup(until_pytest_ends.close)
     until_pytest_ends.enter_context(garbage.garbage_collected_rarely())  # before the heavy imports below
-    garbage.skip_first_collection_at_exit()
+    garbage.shorten_exit()
 
     from pytest_evalgate.pytest_plugin.imports import without_assertion_rewriting
 

@@ -33,6 +33,7 @@ def report_to_pytest(
     needs_gate_test = report.evidence.plan.mode.uses_baseline or bool(report.verdict.reasons)
     session.testscollected += len(cases) + int(needs_gate_test)
 
+    log = _TestLog(session.config)
     file_names: dict[str, str] = {}  # asking an item is slow
     for case in cases:
         if session.shouldfail or session.shouldstop:
@@ -43,18 +44,20 @@ def report_to_pytest(
         sections = output.sections(case.name)
         if case.status != "passed" and case.worst.traceback:
             sections = [*sections, (f"Captured traceback attempt {case.worst.number + 1}", case.worst.traceback)]
-        _report_case(case, item, file_names[case.info.file], sections)
+        _report_case(log, case, item, file_names[case.info.file], sections)
 
     if needs_gate_test and not session.shouldfail:
-        _report_gate(session.config, report, project_root)
+        _report_gate(log, report, relative_name(project_root / "pyproject.toml", session.config.rootpath))
 
 
-def _report_case(case: CaseResult, item: CaseItem, file_name: str, sections: list[tuple[str, str]]) -> None:
+def _report_case(
+    log: "_TestLog", case: CaseResult, item: CaseItem, file_name: str, sections: list[tuple[str, str]]
+) -> None:
     details = _outcome(case, item)
     details["sections"] = [(title, console_text(text)) for title, text in sections]
     details["duration"] = sum(attempt.seconds for attempt in case.attempts)
     keywords: dict[str, Literal[1]] = {mark.name: 1 for mark in item.own_markers}
-    _log(item.config, item.nodeid, (file_name, case.info.line - 1, case.name), keywords, details)
+    log.add(item.nodeid, (file_name, case.info.line - 1, case.name), keywords, details)
 
 
 def _outcome(case: CaseResult, item: CaseItem) -> dict[str, Any]:
@@ -79,29 +82,39 @@ def _failure_text(case: CaseResult) -> str:
     return console_text("\n".join(parts))
 
 
-def _report_gate(config: pytest.Config, report: Report, project_root: Path) -> None:
+def _report_gate(log: "_TestLog", report: Report, file_name: str) -> None:
     """One more test that stands for the verdict, or a blocked run could end under a green "4 passed"."""
     details: dict[str, Any] = {"outcome": "passed", "longrepr": None}
     if report.verdict.reasons:
         lines = [report.headline, *(f"- {reason.message}" for reason in report.verdict.reasons)]
         details = {"outcome": "failed", "longrepr": console_text("\n".join(lines)), "evalgate": "failed"}
-    file_name = relative_name(project_root / "pyproject.toml", config.rootpath)
-    _log(config, f"{file_name}::evalgate", (file_name, 0, "evalgate"), {}, details)
+    log.add(f"{file_name}::evalgate", (file_name, 0, "evalgate"), {}, details)
 
 
-def _log(
-    config: pytest.Config, nodeid: str, location: Location, keywords: dict[str, Literal[1]], details: dict[str, Any]
-) -> None:
-    now = time.time()
-    common: dict[str, Any] = {"nodeid": nodeid, "location": location, "keywords": keywords, "start": now, "stop": now}
-    setup = pytest.TestReport(when="setup", outcome="passed", longrepr=None, **common)
-    call = pytest.TestReport(when="call", **details, **common)
-    teardown = pytest.TestReport(when="teardown", outcome="passed", longrepr=None, sections=call.sections, **common)
+class _TestLog:
+    """Makes the reports of one test after another, and hands them to pytest's hooks."""
 
-    config.hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
-    for report in (setup, call, teardown):
-        config.hook.pytest_runtest_logreport(report=report)
-    config.hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
+    def __init__(self, config: pytest.Config) -> None:
+        self._hook = config.hook
+        # Set-up and teardown take most of the time, and only JUnit and other plugins look at them.
+        listeners = [it.function.__module__ or "" for it in config.hook.pytest_runtest_logreport.get_hookimpls()]
+        self._logs_every_phase = any(not name.startswith("_pytest.") or "junit" in name for name in listeners)
+
+    def add(self, nodeid: str, location: Location, keywords: dict[str, Literal[1]], details: dict[str, Any]) -> None:
+        now = time.time()
+        call = pytest.TestReport(nodeid, location, keywords, when="call", start=now, stop=now, **details)
+        reports = [call]
+        if self._logs_every_phase:
+            setup = pytest.TestReport(nodeid, location, keywords, "passed", None, "setup", start=now, stop=now)
+            teardown = pytest.TestReport(
+                nodeid, location, keywords, "passed", None, "teardown", call.sections, 0, now, now
+            )
+            reports = [setup, call, teardown]
+
+        self._hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
+        for report in reports:
+            self._hook.pytest_runtest_logreport(report=report)
+        self._hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
 
 
 def status_words(report: pytest.TestReport | pytest.CollectReport) -> tuple[str, str, str] | None:

@@ -143,10 +143,10 @@ class AttemptRunner:
                 return _Ending(Outcome.ERROR, [f"a check raised {_describe(error)}"], error)
         if state.check_called_a_model:
             return _Ending(Outcome.ERROR, [CHECK_CALLED_A_MODEL])
-        on_the_last_reply = [*all_checks, *(turn for turn in case.turns[-1:] if isinstance(turn, Turn))]
-        asks_for_something = any(checks.has_a_positive_check for checks in on_the_last_reply)
-        if not asks_for_something and was_cut_off(replies[-1], state.log.answers):
-            failures.append(CUT_OFF)
+        if was_cut_off(replies[-1], state.log.answers):
+            on_the_last_reply = [*all_checks, *(turn for turn in case.turns[-1:] if isinstance(turn, Turn))]
+            if not any(checks.has_a_positive_check for checks in on_the_last_reply):
+                failures.append(CUT_OFF)
         return _Ending(Outcome.FAIL if failures else Outcome.PASS, failures)
 
     def _stop_after_too_many_outages(self, ending: _Ending) -> None:

@@ -2,12 +2,17 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from pytest_evalgate.suite.numbers import NUMBER_START, spacings_of
+from pytest_evalgate.suite.skeleton import parts_that_may_hold, skeleton
 from pytest_evalgate.suite.typography import normalise, plain_text
 
+LONG_TEXT = 4_000  # characters
+MAX_PARTS_TRIED = 3
 FULL_STOPS = (".", "\u3002")
 
 _LETTER = r"[^\W\d_]"
@@ -37,8 +42,30 @@ class SearchText:
     def _normalised(self) -> str:
         return normalise(self._text)
 
+    @cached_property
+    def _skeleton(self) -> bytes:
+        return skeleton(self._text)
+
     def has_required(self, phrase: str) -> bool:
         """Whether the phrase is there, beginning where a word begins. A short last word must be the whole word."""
+        return self._has(phrase, SearchText._has_at_a_word)
+
+    def has_forbidden(self, phrase: str) -> bool:
+        """Whether the phrase is anywhere, even inside a word: doubt should end in a visible failure."""
+        return self._has(phrase, SearchText._has_anywhere)
+
+    def _has(self, phrase: str, is_in: Callable[["SearchText", str], bool]) -> bool:
+        """Normalising is slow, so a long text is read whole only if its likely parts don't settle it."""
+        if len(self._text) > LONG_TEXT:
+            wanted = skeleton(phrase)
+            if wanted not in self._skeleton:
+                return False
+            for part in islice(parts_that_may_hold(self._text, wanted), MAX_PARTS_TRIED):
+                if is_in(SearchText(part), phrase):
+                    return True
+        return is_in(self, phrase)
+
+    def _has_at_a_word(self, phrase: str) -> bool:
         wanted = _required_phrase(phrase)
         if wanted.capital:
             text = normalise(_without_small_letter(self._text, wanted.capital))
@@ -46,12 +73,13 @@ class SearchText:
             text = self._normalised
         return any(_has_at_word_start(text, form, wanted.endings) for form in wanted.forms)
 
-    def has_forbidden(self, phrase: str) -> bool:
-        """Whether the phrase is anywhere, even inside a word: doubt should end in a visible failure."""
+    def _has_anywhere(self, phrase: str) -> bool:
         return any(form in self._normalised for form in _forms(phrase))
 
     def equals(self, phrase: str) -> bool:
         """One closing full stop makes no difference."""
+        if len(self._text) > LONG_TEXT and skeleton(phrase) != self._skeleton:
+            return False
         text = _without_full_stop(self._normalised)
         return any(_without_full_stop(form) == text for form in _forms(phrase))
 
