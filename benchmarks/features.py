@@ -101,7 +101,7 @@ def reports(path):
     drawers = {
         "terminal": lambda r: terminal.render(r, Layout(80)),
         "Markdown": markdown.render,
-        "HTML": html.render,
+        "HTML": lambda report: list(html.render(report)),
         "JSON": verdict_json,
     }
     for name, draw in drawers.items():

@@ -67,7 +67,7 @@ jobs:
           restore-keys: |
             merge-${{ github.sha }}-
             merge-
-      - uses: actions/download-artifact@018cc2cf5baa6db3ef3c5f8a56943fffe632ef53 # v6.0.0
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: evidence-*
           path: ${{ runner.temp }}/shards

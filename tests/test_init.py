@@ -1,12 +1,18 @@
+import ntpath
 import re
 import shlex
+from pathlib import PureWindowsPath
+from types import SimpleNamespace
 
 import pytest
 from support.app import App
 from support.files import REPOSITORY
 from support.project import Project
 
-from pytest_evalgate.scaffold.init import template
+from pytest_evalgate import wording
+from pytest_evalgate.scaffold.dependencies import read_dependencies
+from pytest_evalgate.scaffold.workflow import gate_job
+from pytest_evalgate.suite import files
 
 
 @pytest.fixture
@@ -29,10 +35,10 @@ def test_nothing_is_overwritten_or_switched_off(bare):
     bare.write("evals/mine.jsonl", '{"input": "hi", "max_words": 50}')
     bare.write("evals/target.py", "answer = str")
     App(bare.root).cli("init")
-    files = {path: path.read_bytes() for path in bare.root.rglob("*") if path.is_file()}
+    before = {path: path.read_bytes() for path in bare.root.rglob("*") if path.is_file()}
     assert App(bare.root).cli("init").status == 0
-    assert files == {path: path.read_bytes() for path in bare.root.rglob("*") if path.is_file()}
-    assert len(files) == 5
+    assert before == {path: path.read_bytes() for path in bare.root.rglob("*") if path.is_file()}
+    assert len(before) == 5
     assert bare.read("evals/target.py") == "answer = str"
     bare.record()
 
@@ -54,4 +60,62 @@ def test_in_a_subfolder_the_workflow_goes_to_the_top_of_the_repository(bare):
 
 def test_the_example_uses_the_same_gate_job():
     pipeline = (REPOSITORY / "example_project/.github/workflows/pipeline.yml").read_text(encoding="utf-8")
-    assert template("gate-job.yml") in pipeline.replace("    needs: checks\n", "")
+    assert gate_job(read_dependencies(REPOSITORY / "example_project")._replace(options=[])) in pipeline.replace(
+        "    needs: checks\n", ""
+    )
+
+
+PROJECT = '[project]\nname = "app"\n'
+
+
+@pytest.mark.parametrize(
+    ("written", "commands", "keys"),
+    [
+        (
+            {"requirements.txt": "langchain_openai>=1 # not anthropic\n".encode("utf-16"), "requirements-dev.txt": ""},
+            ["pip install -r requirements.txt -r requirements-dev.txt", "pytest --evalgate "],
+            ["OPENAI_API_KEY"],
+        ),
+        (
+            {"pyproject.toml": PROJECT + 'dependencies = ["pydantic-ai-slim[groq]"]', "uv.lock": ""},
+            ["uv run --locked pytest --evalgate ", "uv run --locked pytest-evalgate verdict"],
+            ["GROQ_API_KEY"],
+        ),
+        (
+            {
+                "pyproject.toml": PROJECT + "optional-dependencies.test = ['pytest-evalgate']",
+                "uv.lock": "",
+                ".gitignore": "*.lock",
+            },
+            ["uv run --extra test pytest --evalgate "],
+            ["ANTHROPIC_API_KEY", "OPENAI_API_KEY"],
+        ),
+        (
+            {
+                "pyproject.toml": '[tool.poetry.dependencies]\ngoogle-genai = "*"',
+                ".env.example": "CO_API_KEY=\nDEBUG=1",
+            },
+            ["pipx install poetry && poetry install", "poetry run pytest --evalgate "],
+            ["GEMINI_API_KEY", "CO_API_KEY"],
+        ),
+    ],
+)
+def test_the_workflow_installs_the_project_its_own_way_and_passes_its_own_keys(bare, written, commands, keys):
+    bare.git("init", "-q")
+    for name, content in written.items():
+        bare.write(name, content)
+    out = App(bare.root).cli("init").out
+    workflow = bare.read(".github/workflows/evalgate.yml")
+    assert [command for command in commands if f"run: {command}" not in workflow] == []
+    assert re.findall(r"secrets\.(\w+)", workflow) == keys
+    assert " ".join(keys) in out
+
+
+def test_on_windows_another_drive_keeps_its_whole_path_and_commands_have_double_quotes(monkeypatch):
+    monkeypatch.setattr(files, "os", SimpleNamespace(path=ntpath))
+    monkeypatch.setattr(wording, "os", SimpleNamespace(name="nt"))
+    name = files.relative_name(PureWindowsPath(r"D:\my app\cases.jsonl"), PureWindowsPath("C:/work"))
+    assert (wording.shell_word(name), wording.shell_word("evals/a.jsonl::b")) == (
+        '"D:/my app/cases.jsonl"',
+        "evals/a.jsonl::b",
+    )

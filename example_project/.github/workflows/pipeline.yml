@@ -10,7 +10,7 @@ on:
 
 permissions: {}
 
-# One run at a time for a branch, so that an older commit can't be deployed over a newer one.
+# One run at a time for a branch, so that two deploys never overlap.
 concurrency:
   group: pipeline-${{ github.event_name }}-${{ github.ref }}
 
@@ -148,6 +148,12 @@ jobs:
         with:
           workload_identity_provider: ${{ vars.GCP_WORKLOAD_IDENTITY_PROVIDER }}
           service_account: ${{ vars.GCP_SERVICE_ACCOUNT }}
+      - name: Refuse to deploy a commit that main has moved on from, as a re-run would
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          newest=$(gh api "repos/$GITHUB_REPOSITORY/commits/main" --jq .sha)
+          [ "$newest" = "$GITHUB_SHA" ] || { echo "main is now at $newest. Its own run deploys it."; exit 1; }
       - name: Deploy a revision that gets no traffic
         run: |
           gcloud run deploy crumb --quiet --source . --no-traffic --tag candidate \

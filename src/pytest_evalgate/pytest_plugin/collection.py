@@ -1,7 +1,8 @@
 """Cases as pytest items, so that `-m`, `-k`, `--lf` and ids select them as they do tests."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import pytest
 
@@ -51,12 +52,35 @@ class CaseFile(pytest.File):
             yield item
 
 
+class SelectedCase(NamedTuple):
+    """What a test report needs of a case's item. The items themselves take much memory."""
+
+    nodeid: str
+    path: Path
+    file_name: str  # as pytest shows it
+    keywords: dict[str, Literal[1]]
+
+
+def _selected_cases(items: Iterable[CaseItem]) -> dict[str, SelectedCase]:
+    file_names: dict[Path, str] = {}  # asking an item is slow
+    keywords: dict[tuple[str, ...], dict[str, Literal[1]]] = {}
+    selected = {}
+    for item in items:
+        markers = tuple(mark.name for mark in item.own_markers)
+        if item.path not in file_names:
+            file_names[item.path] = item.location[0]
+        if markers not in keywords:
+            keywords[markers] = dict.fromkeys(markers, 1)
+        selected[item.name] = SelectedCase(item.nodeid, item.path, file_names[item.path], keywords[markers])
+    return selected
+
+
 class CaseCollector:
     """The plugin that adds the cases to pytest's collection, and notes which of them were selected."""
 
     def __init__(self, config: pytest.Config, project: Project, options: Options) -> None:
         self.project = project
-        self.selected: dict[str, CaseItem] = {}  # by the case's id
+        self.selected: dict[str, SelectedCase] = {}  # by the case's id
         self.files: list[CaseFile] = []
         self._config = config
         self._options = options
@@ -101,10 +125,11 @@ class CaseCollector:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """Take the cases out of pytest's loop: they run after it, and together."""
-        self.selected = {item.name: item for item in session.items if isinstance(item, CaseItem)}
+        cases = [item for item in session.items if isinstance(item, CaseItem)]
+        self.selected = _selected_cases(cases)
         ordinary_tests = [item for item in session.items if not isinstance(item, CaseItem)]
         if self._config.option.collectonly:
-            session.items[:] = [*ordinary_tests, *self.selected.values()]
+            session.items[:] = [*ordinary_tests, *cases]
         elif self._options.plan_only or self._options.coverage:
             session.items.clear()
         else:

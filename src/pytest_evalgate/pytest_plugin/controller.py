@@ -28,6 +28,8 @@ from pytest_evalgate.store.folder import cannot_write
 if TYPE_CHECKING:
     from pytest_evalgate.pytest_plugin.xdist.dispatcher import XdistDispatcher
 
+MANY_CASES = 30_000
+
 
 class Controller:
     """The plugin for the process that leads the run: the only one, or xdist's controller."""
@@ -71,6 +73,8 @@ class Controller:
         under_xdist = self._config.pluginmanager.has_plugin("dsession")
         if under_xdist:
             self._collector.collect_on_xdist_controller(session)
+        if len(self._collector.selected) > MANY_CASES:
+            garbage.collect_garbage()  # frees their items
         with as_pytest_usage_error():
             self._run = self._prepare_run()
         run = self._run

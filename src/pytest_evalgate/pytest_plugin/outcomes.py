@@ -13,7 +13,7 @@ from typing import Any, Literal
 import pytest
 
 from pytest_evalgate.gate.status import BLOCKING, TOLERATED
-from pytest_evalgate.pytest_plugin.collection import CaseItem
+from pytest_evalgate.pytest_plugin.collection import SelectedCase
 from pytest_evalgate.pytest_plugin.listeners import CapturedOutput
 from pytest_evalgate.report.cases import CaseResult
 from pytest_evalgate.report.escape import clip, console_text
@@ -27,40 +27,37 @@ _STATUS_WORDS = {"tolerated": ("tolerated", "t", "TOLERATED"), "error": ("error"
 
 
 def report_to_pytest(
-    session: pytest.Session, report: Report, items: Mapping[str, CaseItem], output: CapturedOutput, project_root: Path
+    session: pytest.Session,
+    report: Report,
+    items: Mapping[str, SelectedCase],
+    output: CapturedOutput,
+    project_root: Path,
 ) -> None:
     cases = [case for case in report.cases if case.status != "not run"]
     needs_gate_test = report.evidence.plan.mode.uses_baseline or bool(report.verdict.reasons)
     session.testscollected += len(cases) + int(needs_gate_test)
 
     log = _TestLog(session.config)
-    file_names: dict[str, str] = {}  # asking an item is slow
     for case in cases:
         if session.shouldfail or session.shouldstop:
             break
-        item = items[case.name]
-        if case.info.file not in file_names:
-            file_names[case.info.file] = item.location[0]
         sections = output.sections(case.name)
         if case.status != "passed" and case.worst.traceback:
             sections = [*sections, (f"Captured traceback attempt {case.worst.number + 1}", case.worst.traceback)]
-        _report_case(log, case, item, file_names[case.info.file], sections)
+        _report_case(log, case, items[case.name], sections)
 
     if needs_gate_test and not session.shouldfail:
         _report_gate(log, report, relative_name(project_root / "pyproject.toml", session.config.rootpath))
 
 
-def _report_case(
-    log: "_TestLog", case: CaseResult, item: CaseItem, file_name: str, sections: list[tuple[str, str]]
-) -> None:
+def _report_case(log: "_TestLog", case: CaseResult, item: SelectedCase, sections: list[tuple[str, str]]) -> None:
     details = _outcome(case, item)
     details["sections"] = [(title, console_text(text)) for title, text in sections]
     details["duration"] = sum(attempt.seconds for attempt in case.attempts)
-    keywords: dict[str, Literal[1]] = {mark.name: 1 for mark in item.own_markers}
-    log.add(item.nodeid, (file_name, case.info.line - 1, case.name), keywords, details)
+    log.add(item.nodeid, (item.file_name, case.info.line - 1, case.name), item.keywords, details)
 
 
-def _outcome(case: CaseResult, item: CaseItem) -> dict[str, Any]:
+def _outcome(case: CaseResult, item: SelectedCase) -> dict[str, Any]:
     """The fields of the case's `TestReport`. `evalgate` is our own, for `status_words` and `SaidOnce`."""
     if case.status in BLOCKING:
         return {"outcome": "failed", "longrepr": _failure_text(case), "evalgate": case.status}
@@ -121,7 +118,7 @@ def status_words(report: pytest.TestReport | pytest.CollectReport) -> tuple[str,
     return _STATUS_WORDS.get(getattr(report, "evalgate", ""))
 
 
-def add_tolerated_to_last_failed(config: pytest.Config, report: Report, items: Mapping[str, CaseItem]) -> None:
+def add_tolerated_to_last_failed(config: pytest.Config, report: Report, items: Mapping[str, SelectedCase]) -> None:
     """So that `--lf` runs them again, though pytest saw them as skips."""
     cache = getattr(config, "cache", None)
     tolerated = {items[case.name].nodeid: True for case in report.cases if case.status in TOLERATED}

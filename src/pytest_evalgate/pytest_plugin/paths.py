@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from pytest_evalgate.suite.files import relative_name
+
 
 def has_path_arguments(config: pytest.Config) -> bool:
     """Whether the user named paths, as opposed to `testpaths` or the current folder."""
@@ -39,6 +41,6 @@ def arguments_to_collect(config: pytest.Config, files: Iterable[Path], given: Se
 
 def _argument_for(config: pytest.Config, file: Path) -> str:
     """pytest can't take [ or :: in a path, so such a file gets the folder above it."""
-    parts = Path(os.path.relpath(file, config.invocation_params.dir)).parts
+    parts = Path(relative_name(file, config.invocation_params.dir)).parts
     usable_parts = takewhile(lambda part: "[" not in part and "::" not in part, parts)
     return str(Path(*usable_parts))

@@ -1,6 +1,7 @@
 """Call the two hooks that a project can implement."""
 
 import copy
+import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -40,7 +41,7 @@ def announce_verdict(config: pytest.Config, report: Report) -> list[str]:
                 isolated = _isolated(implementation.function, problems)
                 stack.enter_context(process.patched(implementation, "function", isolated))
         with _noting_exceptions(problems):
-            hook(verdict=verdict_json(report))
+            hook(verdict=json.loads(json.dumps(verdict_json(report))))  # with no value shared between cases
     return problems
 
 

@@ -21,7 +21,7 @@ ADVICE = "To protect a rule, add or tighten a case that asks about it. Unnoticed
 
 def write_coverage(coverage: Coverage, output: OutputFolder) -> None:
     output.create()
-    write_atomically(output.coverage, to_json(_as_json(coverage), indent=1).decode() + "\n")
+    write_atomically(output.coverage, [to_json(_as_json(coverage), indent=1), b"\n"])
     write_atomically(output.html_report, page_with("coverage", _page_data(coverage)))
 
 

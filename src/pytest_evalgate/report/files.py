@@ -11,4 +11,4 @@ from pytest_evalgate.store.folder import OutputFolder, write_atomically
 def write_reports(report: Report, output: OutputFolder) -> None:
     write_atomically(output.summary, markdown.render(report))
     write_atomically(output.html_report, html.render(report))
-    write_atomically(output.verdict, to_json(verdict_json(report), indent=1).decode() + "\n")
+    write_atomically(output.verdict, [to_json(verdict_json(report), indent=1), b"\n"])

@@ -1,7 +1,7 @@
 """`report.html`: a fixed page that draws its data with text nodes only, so no reply can become markup."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -28,17 +28,21 @@ class _Room(NamedTuple):
     failing: int
 
 
-def page_with(script: str, data: dict[str, Any]) -> str:
-    """One file that needs no network. `script` names the one that draws this data."""
-    page, style, shared, own = (
-        (_PAGE_FOLDER / name).read_text(encoding="utf-8")
-        for name in ("page.html", "style.css", "shared.js", f"{script}.js")
-    )
-    page = page.replace("{{style}}", style).replace("{{script}}", shared + own)
-    return page.replace("{{data}}", to_json(data).decode().replace("<", "\\u003c"))
+def page_with(script: str, data: dict[str, Any]) -> Iterator[bytes]:
+    """One file that needs no network, in pieces. `script` names the one that draws this data."""
+    page = _read("page.html").replace(b"{{style}}", _read("style.css"))
+    page = page.replace(b"{{script}}", _read("shared.js") + _read(f"{script}.js"))
+    before, _, after = page.partition(b"{{data}}")
+    yield before
+    yield to_json(data).replace(b"<", b"\\u003c")
+    yield after
 
 
-def render(report: Report) -> str:
+def _read(name: str) -> bytes:
+    return (_PAGE_FOLDER / name).read_bytes()
+
+
+def render(report: Report) -> Iterator[bytes]:
     plan = report.evidence.plan
     about = [str(plan.date), (plan.commit or "")[:10], plan.target]
     room = _room(report.evidence.attempts)
@@ -59,7 +63,7 @@ def render(report: Report) -> str:
         "sections": report.sections.shown(),
         "statuses": get_args(CaseStatus),
         "blocking": _blocking_cases(report),
-        "cases": [(*_case(case, report, room), opinions.get(case.name)) for case in report.cases],
+        "cases": ((*_case(case, report, room), opinions.get(case.name)) for case in report.cases),
     }
     return page_with("run", data)
 

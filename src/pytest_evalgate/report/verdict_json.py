@@ -2,13 +2,14 @@
 
 from dataclasses import asdict
 from fractions import Fraction
+from functools import cache
 from typing import Any
 
 from pytest_evalgate.findings import Blame
+from pytest_evalgate.gate.evidence import Tally
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.rules.reason import Reason
 from pytest_evalgate.gate.scores import GroupScore
-from pytest_evalgate.report.cases import CaseResult
 from pytest_evalgate.report.comparison import Comparison
 from pytest_evalgate.report.model import Report
 
@@ -34,7 +35,7 @@ def verdict_json(report: Report) -> dict[str, Any]:
         "unexplained": {answer: list(cases) for answer, cases in blame.unexplained.items()},
         "overall": _scores(verdict.overall, plan),
         "categories": {group.category: _scores(group, plan) for group in verdict.categories},
-        "cases": {case.name: _case(case) for case in report.cases},
+        "cases": {case.name: _case(case.tally, case.status) for case in report.cases},
         "usage": _usage(report),
         "judged": {"score": _number(judged.score), "baseline": _number(judged.baseline)},
         "per_attempt": _per_attempt(report.comparison),
@@ -67,9 +68,9 @@ def _number(points: Fraction | None) -> float | None:
     return None if points is None else float(points)
 
 
-def _case(case: CaseResult) -> dict[str, Any]:
-    tally = case.tally
-    return {"attempts": tally.attempts, "passes": tally.passes, "errors": tally.errors, "status": case.status}
+@cache  # most cases are alike
+def _case(tally: Tally, status: str) -> dict[str, Any]:
+    return {"attempts": tally.attempts, "passes": tally.passes, "errors": tally.errors, "status": status}
 
 
 def _per_attempt(comparison: Comparison) -> dict[str, Any]:

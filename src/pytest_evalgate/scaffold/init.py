@@ -7,6 +7,8 @@ from pathlib import Path
 
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.locate import parse_table
+from pytest_evalgate.scaffold.dependencies import read_dependencies
+from pytest_evalgate.scaffold.workflow import template, workflow
 from pytest_evalgate.store import git
 from pytest_evalgate.suite.files import DEFAULT_PATTERNS, case_files, relative_name
 
@@ -16,10 +18,6 @@ SETTINGS = """\
 target = "evals.target:answer"  # "package.module:function": takes a case's input, returns the reply
 critical = {critical}  # categories that must pass every attempt
 """
-
-
-def template(name: str) -> str:
-    return Path(__file__).with_name(f"{name}.in").read_text(encoding="utf-8")
 
 
 def add_to_project(root: Path) -> Iterator[str]:
@@ -36,11 +34,12 @@ def add_to_project(root: Path) -> Iterator[str]:
         _append_settings(pyproject, content, SETTINGS.format(critical=json.dumps(critical)))
         yield "added    [tool.evalgate] to pyproject.toml"
 
+    dependencies = read_dependencies(root)
     folder = git.folder_in_repository(root)
     repository = root.parents[folder.count("/") - 1] if folder else root
     workflow_name = "-".join(["evalgate", *Path(folder).parts])
     owned = _owned_patterns(folder)
-    new_files[repository / f".github/workflows/{workflow_name}.yml"] = workflow(folder)
+    new_files[repository / f".github/workflows/{workflow_name}.yml"] = workflow(dependencies, folder)
     new_files[_codeowners_path(repository)] = _codeowners(owned)
 
     for path, text in new_files.items():
@@ -50,7 +49,11 @@ def add_to_project(root: Path) -> Iterator[str]:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, encoding="utf-8")
             yield f"created  {relative_name(path, root)}"
-    yield template("steps.txt").format(owned=" ".join(owned))
+    yield template("steps.txt").format(owned=" ".join(owned), keys=" ".join(dependencies.keys)).rstrip()
+    if not dependencies.lists_the_plugin:
+        place = "requirements.txt" if dependencies.tool == "pip" else "the dev dependencies"
+        yield f"  6. So that the workflow can install it, add this to {place}:"
+        yield "     pytest-evalgate @ git+URL   (its git URL: it is not on PyPI)"
 
 
 def _append_settings(pyproject: Path, content: bytes, settings: str) -> None:
@@ -86,11 +89,3 @@ def _codeowners_path(repository: Path) -> Path:
 
 def _codeowners(patterns: list[str]) -> str:
     return template("CODEOWNERS") + "".join(f"{pattern} @YOUR-ORG/YOUR-TEAM\n" for pattern in patterns)
-
-
-def workflow(folder: str = "") -> str:
-    """The gate job is the one that the example's pipeline uses."""
-    job = template("gate-job.yml")
-    if folder:
-        job = job.replace("PROJECT: .", f"PROJECT: {json.dumps(folder.rstrip('/'))}")
-    return template("workflow.yml") + job

@@ -38,7 +38,7 @@ class EvidenceWriter:
     def __init__(self, path: Path, plan: RunPlan) -> None:
         path.unlink(missing_ok=True)  # another run may still be writing to the old file
         self._file = path.open("wb")
-        self._file.write(to_json({"format": FORMAT, "header": plan}) + b"\n")
+        self._file.writelines([to_json({"format": FORMAT, "header": plan}), b"\n"])
         self._file.flush()
 
     def __enter__(self) -> Self:

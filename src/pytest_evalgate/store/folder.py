@@ -1,6 +1,7 @@
 """The `.evalgate/` folder. Imports nothing heavy."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,13 +29,14 @@ class OutputFolder:
             write_atomically(gitignore, "*\n")
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, content: str | Iterable[bytes]) -> None:
     """Readers see the old file or the new one, never a part."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        draft.write_bytes(text.encode(errors="replace"))
+        with draft.open("wb") as file:
+            file.writelines([content.encode(errors="replace")] if isinstance(content, str) else content)
         draft.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None  # not the draft's name, or none at all

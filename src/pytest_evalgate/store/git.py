@@ -91,6 +91,10 @@ def merge_base(root: Path, commit: str) -> str | None:
     return output.decode().strip() if output else None
 
 
+def is_ignored(root: Path, path: Path) -> bool:
+    return bool(_git(root, "check-ignore", str(path)))
+
+
 def last_commit_of(root: Path, path: Path) -> str | None:
     output = _git(root, "log", "-1", "--format=%H", "--", str(path))
     return output.decode().strip() if output else None

@@ -83,4 +83,7 @@ def _names_a_field(text: str, fields: Iterable[str]) -> bool:
 
 def relative_name(path: Path, root: Path) -> str:
     """The path as messages and stored files give it."""
-    return Path(os.path.relpath(path, root)).as_posix()
+    try:
+        return Path(os.path.relpath(path, root)).as_posix()
+    except ValueError:  # on Windows, it is on another drive
+        return path.as_posix()
