@@ -48,7 +48,6 @@ def shorten_exit() -> None:
 
 
 def _skip_needless_scans() -> None:
-    gc.disable()  # that skips the first
     if not _anything_to_finalise():
         gc.freeze()
 
