@@ -96,7 +96,7 @@ def milliseconds(action):
 
 
 def reports(path):
-    evidence, _ = read_evidence(path)
+    evidence = read_evidence(path).evidence
     verdict = decide(evidence)
     drawers = {
         "terminal": lambda r: terminal.render(r, Layout(80)),
