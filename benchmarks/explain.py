@@ -23,7 +23,8 @@ from tabulate import tabulate
 
 from pytest_evalgate.explain.blame_search import BlameSearch, BrokenCase
 from pytest_evalgate.explain.change import change_of
-from pytest_evalgate.explain.coverage_search import Controls, CoverageSearch
+from pytest_evalgate.explain.controls import Controls
+from pytest_evalgate.explain.coverage_search import CoverageSearch
 from pytest_evalgate.explain.mutants import mutants_of
 from pytest_evalgate.explain.relevance import clues_of
 from pytest_evalgate.explain.sampler import SearchStopped, count_samples

@@ -1,6 +1,6 @@
 """Time what the comparison with peers leaves out.
 
-uv run --isolated --no-dev python benchmarks/features.py [RUNS]
+uv run --isolated --no-dev --group bench python benchmarks/features.py [RUNS]
 """
 
 import json
@@ -10,16 +10,10 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from harness import INSTANT_BOT, PYTEST, middle, workplace
+from harness import INSTANT_BOT, PYTEST, SDK_BOT, middle, workplace
 from tabulate import tabulate
 
 from pytest_evalgate import Case, ToolCall
-from pytest_evalgate.gate.verdict import decide
-from pytest_evalgate.report import html, markdown, terminal
-from pytest_evalgate.report.layout import Layout
-from pytest_evalgate.report.model import build_report
-from pytest_evalgate.report.verdict_json import verdict_json
-from pytest_evalgate.store.evidence_file import read_evidence
 from pytest_evalgate.suite.checks.grader import Grader
 from pytest_evalgate.suite.reply import TargetReply
 
@@ -38,27 +32,97 @@ def answer(text):
     return Reply(instant(text), data={"asked": text}, tool_calls=[ToolCall("find", {"text": text})])
 """
 )
+FLAKY = (
+    WRAPPED
+    + """
+import random
+def answer(text):
+    return "No." if int(text.split()[-1]) % 8 == 0 and random.random() < 0.25 else instant(text)
+"""
+)
+
+REQUEST = """
+import os
+URL = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages"
+def body(text):
+    return {"model": "claude-haiku-5-5", "max_tokens": 400, "system": "instant", "messages": [{"role": "user", "content": text}]}
+"""
+CLIENTS = {
+    "anthropic": SDK_BOT,
+    "anthropic, streams of 300 tokens": REQUEST
+    + """
+import anthropic
+client = anthropic.Anthropic()
+def answer(text):
+    return client.messages.create(**body(text), stream=True)
+""",
+    "requests": REQUEST
+    + """
+import requests
+def answer(text):
+    return requests.post(URL, json=body(text)).json()
+""",
+    "aiohttp": REQUEST
+    + """
+import aiohttp
+async def answer(text):
+    async with aiohttp.ClientSession() as session, session.post(URL, json=body(text)) as response:
+        return await response.json()
+""",
+}
 
 
 def timed(action):
     return middle([action() for _ in range(RUNS)])
 
 
-def whole_runs(make):
-    large = make(INSTANT_BOT, 10_000, settings="")
-    yield "update, 10,000 cases", timed(large.record)
-    yield (
-        "flake hunt, 1,429 of them 5 times",
-        timed(lambda: large.time(*PYTEST, "-m=allergy", "--evalgate-repeat=5", status=1)),
-    )
-    yield "`-m`, 1,429 of them", timed(lambda: large.time(*PYTEST, "-m=allergy", status=1))
-    yield "gate, 10,000 cases", timed(large.gate)
-    yield (
-        "`pytest-evalgate verdict`, 10,000 cases",
-        timed(lambda: large.time(Path(sys.executable).with_name("pytest-evalgate"), "verdict")),
-    )
-    yield from reports(large.root / ".evalgate/evidence.jsonl")
+def by_size(make, size):
+    """What a project of this size takes through each command."""
+    project = make(INSTANT_BOT, size, settings="max_cost_rise = 10")
+    command = Path(sys.executable).with_name("pytest-evalgate")
+    yield "first update", project.record()
+    project.commit()
+    yield "gate", timed(project.gate)
+    yield "gate, against a base ref", timed(lambda: project.gate("--evalgate-base=HEAD"))
+    yield "`-m`, for a seventh of the cases", timed(lambda: project.time(*PYTEST, "-m=allergy", status=int(size > 49)))
+    yield "`pytest-evalgate flakes`", timed(lambda: project.time(command, "flakes"))
+    for shard in ("1", "2"):
+        timing = timed(lambda shard=shard: project.time(*PYTEST, f"--evalgate-shard={shard}/2"))
+        project.write(f"shards/evidence{shard}.jsonl", (project.root / ".evalgate/evidence.jsonl").read_text())
+    yield "one of two shards", timing
+    yield "their merge", timed(lambda: project.gate("--evalgate-merge=shards"))
+    yield "`pytest-evalgate verdict`", timed(lambda: project.time(command, "verdict"))
 
+    project.write("bot.py", INSTANT_BOT.replace("48 hours", "a while"))
+    yield "every case broken, with blame", project.time(*PYTEST, "--evalgate", "--evalgate-blame", status=1)
+    assert "Cause: bot.py:3" in project.out
+    project.write("bot.py", INSTANT_BOT)
+    project.write("evals/more.jsonl", '{"input": "question 0", "must_contain": "48"}')
+    yield "update, after a case was added", project.record()
+
+    for work, bot in (("async target", ASYNC), ("12% of the cases flaky", FLAKY)):
+        project = make(bot, size)
+        project.record()
+        yield f"gate, {work}", timed(lambda project=project: project.time(*PYTEST, "--evalgate"))
+
+
+def by_client(make, size):
+    """The provider answers at once, so this is the plugin's and the library's own time."""
+    for library, bot in CLIENTS.items():
+        project = make(bot, size)
+        project.env["PROMPT"] = "instant"
+        project.record()
+        yield f"{library}, replayed", timed(project.gate)
+        yield f"{library}, live", timed(lambda project=project: project.gate("--evalgate-fresh"))
+
+
+def print_by_size(measure, make, sizes):
+    small, large = (dict(measure(make, size)) for size in sizes)
+    rows = [(work, f"{small[work].seconds:.2f} s", str(large[work])) for work in small]
+    print(tabulate(rows, ["work", *(f"{size:,} cases" for size in sizes)], "github", disable_numparse=True), end="\n\n")
+
+
+def whole_runs(make):
     huge = make(TRACED, 100_000)
     huge.record()
     yield "gate, 100,000 cases, each with data and a tool call", timed(huge.gate)
@@ -73,9 +137,6 @@ def whole_runs(make):
         project.record()
         project.env["WAIT"] = "0.93"
         yield f"gate, 236 cases (304 attempts), {kind} target that waits 0.93 s", timed(project.gate)
-    project = make(ASYNC, 10_000)
-    project.record()
-    yield "gate, 10,000 cases, instant async target", timed(project.gate)
     project = make(INSTANT_BOT, 236)
     project.record()
     yield (
@@ -93,19 +154,6 @@ def whole_runs(make):
 
 def milliseconds(action):
     return f"{1000 * min(timeit.repeat(action, number=1, repeat=5)):.1f} ms"
-
-
-def reports(path):
-    evidence = read_evidence(path).evidence
-    verdict = decide(evidence)
-    drawers = {
-        "terminal": lambda r: terminal.render(r, Layout(80)),
-        "Markdown": markdown.render,
-        "HTML": lambda report: list(html.render(report)),
-        "JSON": verdict_json,
-    }
-    for name, draw in drawers.items():
-        yield f"{name} report, 10,000 cases", milliseconds(lambda draw=draw: draw(build_report(evidence, verdict)))
 
 
 def checks():
@@ -133,5 +181,7 @@ def checks():
 
 if __name__ == "__main__":
     with workplace() as make:
+        print_by_size(by_size, make, (20, 10_000))
+        print_by_size(by_client, make, (20, 1_000))
         rows = [(work, str(result)) for work, result in (*whole_runs(make), *checks())]
     print(tabulate(rows, ["work", "time"], "github", disable_numparse=True))

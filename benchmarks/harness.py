@@ -96,6 +96,10 @@ class Project:
     def record(self, *options):
         return self.time(*PYTEST, "--evalgate-update", *options, PROMPT="instant")
 
+    def commit(self):
+        for command in ("init -q", "add -A", "-c user.name=bench -c user.email=bench@example.com commit -qm start"):
+            self.time("git", *command.split())
+
     def bill(self):
         """What the provider has charged since the last call, in input tokens. It also empties its prompt cache."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -50,6 +50,18 @@ async def answer(request):
     return message | {"stop_reason": "end_turn", "usage": usage}
 
 
+def as_stream(message):
+    """In 300 pieces."""
+    pieces = [message["content"][0]["text"], *[" more"] * 299]
+    events = [
+        {"type": "message_start", "message": message | {"content": []}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        *({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": it}} for it in pieces),
+        {"type": "message_stop"},
+    ]
+    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
+
+
 def take_bill():
     total = sum(charges)
     charges.clear()
@@ -62,8 +74,10 @@ async def serve(reader, writer):
         while True:
             head = await reader.readuntil(b"\r\n\r\n")
             request = json.loads(await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1])))
-            body = json.dumps(take_bill() if head.startswith(b"POST /bill") else await answer(request)).encode()
-            writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n")
+            result = take_bill() if head.startswith(b"POST /bill") else await answer(request)
+            body = as_stream(result) if request.get("stream") else json.dumps(result).encode()
+            content_type = b"text/event-stream" if request.get("stream") else b"application/json"
+            writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\n" % content_type)
             writer.write(b"content-length: %d\r\n\r\n%b" % (len(body), body))
     except (asyncio.IncompleteReadError, ConnectionError):
         writer.close()

@@ -4,7 +4,8 @@ from itertools import count, cycle
 
 from pytest_evalgate.explain.blame_search import BlameSearch, BrokenCase
 from pytest_evalgate.explain.change import change_of
-from pytest_evalgate.explain.coverage_search import Controls, CoverageSearch
+from pytest_evalgate.explain.controls import Controls
+from pytest_evalgate.explain.coverage_search import CoverageSearch
 from pytest_evalgate.explain.fisher import Samples
 from pytest_evalgate.explain.mutants import mutants_of
 from pytest_evalgate.explain.relevance import CaseClues

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pytest_evalgate.wording import count
+
 Answer = Literal["the reordering", "outside this change", "not proven"]
 EditKind = Literal["deletion", "number", "negation"]
 EditResult = Literal["protected", "unprotected", "unsure"]
@@ -14,6 +16,10 @@ class Effort:
 
     attempts: int = 0
     tokens: int = 0  # of its live calls
+
+    def __str__(self) -> str:
+        attempts = count(self.attempts, "attempt")
+        return f"{attempts} and {count(self.tokens, 'token')}" if self.tokens else attempts
 
 
 @dataclass(frozen=True)

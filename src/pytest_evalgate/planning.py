@@ -9,6 +9,7 @@ from pytest_evalgate.errors import UsageError
 from pytest_evalgate.gate.baseline import Baseline, suite_hash
 from pytest_evalgate.gate.modes import MODES, Kind
 from pytest_evalgate.gate.plan import CaseInfo, RunPlan
+from pytest_evalgate.gate.policy import Policy
 from pytest_evalgate.gate.shards import share
 from pytest_evalgate.gate.update import cases_to_measure, clears_cache
 from pytest_evalgate.gate.waivers import CACHE_CLEARED
@@ -49,15 +50,7 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
     policy = settings.policy(request.repeat)
     baseline, baseline_fault = _read_baseline(project, will_overwrite=mode.writes_baseline)
     checkout = git.checkout(project.root)
-
-    if mode.writes_baseline:
-        selected = cases_to_measure(baseline, cases, policy, request.accept)
-    elif request.shard:
-        selected = share(cases, request.shard)
-    elif request.selected is None:
-        selected = tuple(cases)
-    else:
-        selected = request.selected
+    selected = _cases_to_run(request, cases, baseline, policy)
 
     notes = list(project.suite.notes)
     if settings.judge is None and any(map(project.rubric_of, cases)):
@@ -66,12 +59,6 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
     if mode.judges_commit or (mode.writes_baseline and request.base):
         found = find_base_ref(project, request.base, request.baseline_is_overridden)
     notes += found.notes
-
-    target = settings.describe_target()
-    state = None
-    if checkout.tree:
-        reasons = [entry.reason for entry in baseline.accepted] if baseline else []  # the baseline may be untracked
-        state = fingerprint([checkout.tree, checkout.folder, target, fingerprint(reasons), suite_hash(cases)])
 
     return RunPlan(
         kind=request.kind,
@@ -94,13 +81,33 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
         shard=request.shard,
         commit=checkout.commit,
         tree=checkout.tree,
-        state=state,
-        target=target,
+        state=_state(checkout, settings.describe_target(), baseline, cases),
+        target=settings.describe_target(),
         target_is_overridden=request.target_is_overridden,
         command=request.command,
         folder=checkout.folder,
         notes=tuple(notes),
     )
+
+
+def _cases_to_run(
+    request: RunRequest, cases: Mapping[str, CaseInfo], baseline: Baseline | None, policy: Policy
+) -> tuple[str, ...]:
+    if MODES[request.kind].writes_baseline:
+        return cases_to_measure(baseline, cases, policy, request.accept)
+    if request.shard:
+        return share(cases, request.shard)
+    if request.selected is None:
+        return tuple(cases)
+    return request.selected
+
+
+def _state(checkout: git.Checkout, target: str, baseline: Baseline | None, cases: Mapping[str, CaseInfo]) -> str | None:
+    """What a failed verdict is remembered by."""
+    if not checkout.tree:
+        return None
+    reasons = [entry.reason for entry in baseline.accepted] if baseline else []  # the baseline may be untracked
+    return fingerprint([checkout.tree, checkout.folder, target, fingerprint(reasons), suite_hash(cases)])
 
 
 def cache_file(project: Project, plan: RunPlan) -> str:

@@ -38,3 +38,8 @@ def shell_word(text: str) -> str:
     if re.fullmatch(r"[\w+=:./-]+", text):
         return text
     return '"' + re.sub(r'["$`%]', "?", text) + '"'  # no escape for these works in both cmd and PowerShell
+
+
+def line_at(text: str, position: int) -> int:
+    """The line's number, as a message gives it."""
+    return text.count("\n", 0, position) + 1

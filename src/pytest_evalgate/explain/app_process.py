@@ -8,7 +8,7 @@ from contextlib import suppress
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from pytest_evalgate import process
+from pytest_evalgate import second_process
 from pytest_evalgate.explain.launch import Launch, Message, Request
 from pytest_evalgate.explain.scratch import ScratchCopy, files_that_differ
 from pytest_evalgate.explain.splice import Variant
@@ -51,7 +51,7 @@ class AppProcess:
         """Any thread may call this."""
         child = self._child
         if child:
-            process.kill_with_its_children(child)
+            second_process.kill_with_its_children(child)
 
     def stop(self) -> None:
         if self._child:

@@ -50,7 +50,9 @@ def find_blame(
 def _broken_cases(project: Project, evidence: Evidence) -> dict[str, BrokenCase]:
     cases = {}
     broken = set(broken_cases(evidence))
-    for name in filter(broken.__contains__, project.suite.entries):  # in the order of the files
+    for name in project.suite.entries:  # in the order of the files
+        if name not in broken:
+            continue
         recorded = evidence.plan.recorded[name]
         tally = evidence.tallies[name]
         cases[name] = BrokenCase(

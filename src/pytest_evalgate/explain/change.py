@@ -9,7 +9,7 @@ from pytest_evalgate.explain.hunks import Hunk, hunks_of
 from pytest_evalgate.explain.sentences import is_prose
 from pytest_evalgate.explain.splice import Variant, apply_splices, as_bytes, as_text, read_text
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.github_base import github_base
+from pytest_evalgate.github_base import Base, github_base
 from pytest_evalgate.locate import parse_table
 from pytest_evalgate.project import Project
 from pytest_evalgate.store import git
@@ -59,9 +59,9 @@ def change_of(files: Iterable[tuple[str, str | None, str | None]]) -> Change:
 def starts_to_try(project: Project, plan: RunPlan, base_ref: str | None, opened: Collection[str]) -> list[Start]:
     """The base ref. Without one: HEAD if the tree is modified, and then the baseline's commit."""
     root = project.root
-    base = (base_ref, git.resolve_commit(root, base_ref)) if base_ref else github_base(root)
-    if base and base[1]:
-        return [Start(base[0], git.merge_base(root, base[1]) or base[1])]  # the base may have moved on since
+    base = Base(base_ref, git.resolve_commit(root, base_ref)) if base_ref else github_base(root)
+    if base and base.commit:
+        return [Start(base.ref, git.merge_base(root, base.commit) or base.commit)]  # the base may have moved on since
 
     is_modified = bool(read_change(project, "HEAD", opened).texts)
     starts = [Start("HEAD", "HEAD")] if is_modified else []

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from pytest_evalgate.errors import UsageError
-from pytest_evalgate.explain.coverage_search import Controls, CoverageSearch, Result
+from pytest_evalgate.explain.controls import Controls
+from pytest_evalgate.explain.coverage_search import CoverageSearch, Result
 from pytest_evalgate.explain.fisher import Samples
 from pytest_evalgate.explain.launch import Launch
 from pytest_evalgate.explain.mutants import Mutant
 from pytest_evalgate.explain.prompt_files import prompts_among, read_prompts
 from pytest_evalgate.explain.relevance import clues_of
 from pytest_evalgate.explain.sampler import SearchStopped, TooManyErrors
-from pytest_evalgate.explain.splice import line_at
 from pytest_evalgate.explain.variants import Allowance, VariantRunner
 from pytest_evalgate.findings import Coverage, TriedEdit
 from pytest_evalgate.gate.attempt import Outcome
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.masking import excerpt
 from pytest_evalgate.project import Project
-from pytest_evalgate.wording import first_few
+from pytest_evalgate.wording import first_few, line_at
 
 MAX_SENTENCE_LENGTH = 2_000  # characters that are kept
 

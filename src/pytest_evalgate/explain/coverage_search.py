@@ -4,21 +4,22 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from itertools import chain
+from math import ceil
 from typing import NamedTuple
 
+from pytest_evalgate.explain.controls import Controls
 from pytest_evalgate.explain.fisher import Samples, p_value
 from pytest_evalgate.explain.mutants import Mutant
 from pytest_evalgate.explain.relevance import CaseClues, Rarity, loses_a_phrase, words_in
-from pytest_evalgate.explain.sampler import Sampler, cases_that, count_samples
+from pytest_evalgate.explain.sampler import Sampler, count_samples
 from pytest_evalgate.explain.sentences import is_prose
-from pytest_evalgate.explain.splice import UNCHANGED, Variant, apply_splices
+from pytest_evalgate.explain.splice import Variant, apply_splices
 from pytest_evalgate.findings import EditResult
-from pytest_evalgate.gate.attempt import Attempt, Outcome
+from pytest_evalgate.gate.attempt import Outcome
 from pytest_evalgate.wording import unique
 
 MAX_GUESSES = 2  # cases for each mutant
 CONFIRMED = Fraction(5, 100)  # the most that p may be
-CONTROL_SAMPLES = 5  # of the unchanged prompt
 MAX_CONFIRMING_SAMPLES = 6
 MAX_CONFIRMING_PASSES = 1
 MAX_PILE = 30  # mutants at once; in a larger pile, one may hide another
@@ -31,60 +32,6 @@ class Result(NamedTuple):
 
     result: EditResult
     case: str | None = None
-
-
-class Controls:
-    """How each case does with the prompt unchanged."""
-
-    def __init__(self, sampler: Sampler, recorded: Mapping[str, Samples]) -> None:
-        self.samples: dict[str, Samples] = defaultdict(Samples, recorded)
-        self._sampler = sampler
-        self._checked: set[str] = set()
-
-    def probe(self, categories: Mapping[str, str]) -> list[Attempt]:
-        """Check one case of each category, and every case that the baseline lacks. `categories` are by case."""
-        unknown = [name for name in categories if not self.samples[name].total]
-        one_of_each = {categories[name]: name for name in reversed(self.usable(categories))}
-        return self.check([*one_of_each.values(), *unknown])
-
-    def check(self, names: Iterable[str]) -> list[Attempt]:
-        """Try each case once, or more if it fails. One that never passes has broken since the baseline."""
-        attempts = self._sampler.sample(UNCHANGED, [name for name in unique(names) if name not in self._checked])
-        self._checked.update(attempt.case for attempt in attempts)
-        in_doubt = [attempt.case for attempt in attempts if attempt.outcome != Outcome.PASS]
-        attempts += self._sampler.sample(UNCHANGED, in_doubt * (CONTROL_SAMPLES - 1))
-        for name in set(in_doubt) - set(cases_that(Outcome.PASS, attempts)):
-            self.samples[name] = Samples()
-        self._count(attempts)
-        return attempts
-
-    def complete(self, names: Iterable[str]) -> None:
-        """Take enough samples to compare a mutant with."""
-        names = unique(names)
-        self.check(names)
-        self._top_up(names, CONTROL_SAMPLES)
-        self._top_up(list(filter(self.is_flaky, names)), 2 * CONTROL_SAMPLES)
-
-    def _top_up(self, names: Sequence[str], total: int) -> None:
-        lacking: list[str] = []
-        for name in names:
-            lacking += [name] * (total - self.samples[name].total)
-        self._count(self._sampler.sample(UNCHANGED, lacking))
-
-    def _count(self, attempts: Iterable[Attempt]) -> None:
-        for attempt in attempts:
-            self.samples[attempt.case] = self.samples[attempt.case].plus(count_samples([attempt]))
-
-    def mostly_passes(self, name: str) -> bool:
-        return self.samples[name].passes >= max(1, self.samples[name].failures)
-
-    def is_flaky(self, name: str) -> bool:
-        return min(self.samples[name]) > 0
-
-    def usable(self, names: Iterable[str]) -> list[str]:
-        """Those that mostly pass, the steadiest first."""
-        passing = filter(self.mostly_passes, names)
-        return sorted(passing, key=lambda name: self.samples[name].failures / self.samples[name].total)
 
 
 class CoverageSearch:
@@ -152,7 +99,7 @@ class CoverageSearch:
         deletions = [mutant for mutant in survivors if mutant.kind == "deletion"]
         others = [mutant for mutant in survivors if mutant.kind != "deletion"]
         for group in (deletions, others):
-            piles = -(-len(group) // MAX_PILE)
+            piles = ceil(len(group) / MAX_PILE)
             for first in range(piles):
                 self._sweep(group[first::piles])
 

@@ -87,5 +87,7 @@ def _without_negation(file: str, match: re.Match[str]) -> Splice:
     rest = NEGATIONS[match[0].lower().replace("\u2019", "'")]
     if rest:
         return Splice(file, match.start(), match.end(), rest.capitalize() if match[0][0].isupper() else rest)
-    has_a_space_after = match.string.startswith(" ", match.end())
-    return Splice(file, match.start(), match.end() + has_a_space_after, "")
+    end = match.end()
+    if match.string.startswith(" ", end):
+        end += 1
+    return Splice(file, match.start(), end, "")

@@ -6,7 +6,6 @@ from pathlib import Path, PurePath
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.explain.mutants import Mutant, mutants_of
 from pytest_evalgate.explain.prose_in_code import DATA_SUFFIXES
-from pytest_evalgate.explain.scratch import top_folder
 from pytest_evalgate.explain.sentences import is_prose
 from pytest_evalgate.explain.splice import read_text
 from pytest_evalgate.project import Project
@@ -28,7 +27,7 @@ def named_files(project: Project, written: Iterable[str], current_folder: Path) 
         path = (current_folder / text if (current_folder / text).exists() else root / text).resolve()
         if not path.exists():
             raise UsageError(f"--evalgate-coverage: there is no file '{text}'.")
-        if path == root or not path.is_relative_to(top_folder(root)):
+        if path == root or not path.is_relative_to(git.top_folder(root)):
             raise UsageError(f"--evalgate-coverage: '{text}' is not a prompt inside the project. {NAME_A_FILE}")
         paths = (
             [it for it in sorted(path.rglob("*")) if it.is_file() and is_prose(it.name)] if path.is_dir() else [path]

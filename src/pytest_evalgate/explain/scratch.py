@@ -18,18 +18,12 @@ MAX_OTHER_FOLDERS = 50  # outside the project, in a large repository
 LEFT_OUT = (".git", ".evalgate", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 
 
-def top_folder(root: Path) -> Path:
-    """The repository around the project, since the app may read files beside it. Outside git, the project."""
-    depth = git.folder_in_repository(root).count("/")
-    return root.resolve().parents[depth - 1] if depth else root.resolve()
-
-
 class ScratchCopy:
     """The project's own files are copied. What is large or far from it is linked, until a variant changes it."""
 
     def __init__(self, root: Path) -> None:
         self._original_root = root.resolve()
-        self._original_top = top_folder(root)
+        self._original_top = git.top_folder(root)
         self._folder = Path(tempfile.mkdtemp(prefix="evalgate-")).resolve()
         self._top = self._folder / "copy" / self._original_top.name
         self._variant: Variant = {}

@@ -51,7 +51,3 @@ def as_bytes(text: str) -> bytes:
 
 def read_text(path: Path) -> str:
     return as_text(path.read_bytes())
-
-
-def line_at(text: str, position: int) -> int:
-    return text.count("\n", 0, position) + 1

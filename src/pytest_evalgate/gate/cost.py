@@ -8,9 +8,9 @@ from typing import NamedTuple
 from pytest_evalgate.gate.attempt import Attempt, Call, Outcome, model_calls, total_tokens
 from pytest_evalgate.gate.baseline import Baseline, CaseCost
 from pytest_evalgate.gate.evidence import Evidence
+from pytest_evalgate.gate.scores import CLEAR_CHANGE
 from pytest_evalgate.gate.tokens import Price
 
-CLEAR_RISE = 3.5  # standard errors
 NOTICEABLE_SECONDS = 0.05
 ROUNDING = 1e-4  # a share: the baseline keeps six digits
 
@@ -39,7 +39,7 @@ class CostChange(NamedTuple):
 
     def is_clearly_over(self, max_percent: float) -> bool:
         is_over = self.after > self.before * (1 + max_percent / 100 + ROUNDING)
-        return is_over and self.after - self.before > CLEAR_RISE * self.standard_error
+        return is_over and self.after - self.before > CLEAR_CHANGE * self.standard_error
 
     def describe(self) -> str:
         return f"{self.unit} per attempt {self.before:.6g} -> {self.after:.6g}"

@@ -1,7 +1,6 @@
 """Write the imported cases into a new file, and say what happened."""
 
 import json
-import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,7 +34,7 @@ def import_promptfoo(source: Path, folder: Path) -> Imported:
     if not name or name in (*RESERVED_MARKERS, "critical"):  # it is the cases' category
         name = "promptfoo"
     target = root / "evals" / f"{name}.jsonl"
-    shown = os.path.relpath(target, folder)
+    shown = files.relative_name(target, folder)
     if target.exists():
         raise UsageError(f"{shown} exists already, and is left as it is. Rename or delete it, and import again.")
 

@@ -40,7 +40,8 @@ def what_reverting_does(cause: Cause) -> str:
 
 
 def _diff(edit: BlamedEdit) -> Iterator[str]:
-    before, after = edit.before, edit.after
+    before = edit.before
+    after = edit.after
     if "\n" not in before + after:
         before, after = from_the_difference(before.strip(), after.strip())
     yield from (f"- {line}" for line in before.splitlines())
@@ -69,5 +70,4 @@ def _names(cases: Sequence[str]) -> str:
 def describe_effort(blame: Blame | None) -> str:
     if blame is None or not blame.effort.attempts:
         return ""
-    tokens = f" and {count(blame.effort.tokens, 'token')}" if blame.effort.tokens else ""
-    return f"Blame took {count(blame.effort.attempts, 'more attempt')}{tokens}."
+    return f"Blame took another {blame.effort}."

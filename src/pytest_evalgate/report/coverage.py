@@ -40,7 +40,7 @@ def terminal_lines(coverage: Coverage, layout: Layout) -> Iterator[Line]:
 
     for note in coverage.notes:
         yield from layout.wrapped(note, colour="yellow")
-    yield from layout.wrapped(f"{_effort(coverage)} .evalgate/report.html shows the prompt with the gaps marked.")
+    yield from layout.wrapped(f"That took {coverage.effort}. The gaps are marked in .evalgate/report.html.")
     yield from layout.wrapped(f"evalgate: {_headline(coverage)}", colour="yellow" if sentences else "green")
     if any(edit.result == "unprotected" for edit in coverage.edits):
         yield from layout.wrapped(ADVICE)
@@ -56,11 +56,6 @@ def _headline(coverage: Coverage) -> str:
     headline = f"the cases notice {results['protected']:,} of {count(len(coverage.edits), 'edit')} to the prompt"
     others = ", ".join(f"{results[result]:,} {result}" for result in COLOURS if results[result])
     return f"{headline} ({others})" if others else headline
-
-
-def _effort(coverage: Coverage) -> str:
-    tokens = f" and {count(coverage.effort.tokens, 'token')}" if coverage.effort.tokens else ""
-    return f"That took {count(coverage.effort.attempts, 'attempt')}{tokens}."
 
 
 def _describe(edit: TriedEdit) -> str:
@@ -102,7 +97,7 @@ def _page_data(coverage: Coverage) -> dict[str, Any]:
         files.append({"name": file, "pieces": list(_marked_pieces(text, edits)), "gaps": gaps})
     return {
         "headline": _headline(coverage),
-        "about": _effort(coverage),
+        "about": f"That took {coverage.effort}.",
         "notes": [*coverage.notes, ADVICE],
         "files": files,
     }

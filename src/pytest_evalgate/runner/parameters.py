@@ -12,18 +12,19 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.runner.to_reply import UnusableReply
+from pytest_evalgate.user_code import parameters_of
 
 
 class Parameters:
     """The first takes the input, whatever its name. `case` and `session` are passed by name."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        first, *others = _parameters_of(function) or [None]
-        defaults = {parameter.name: parameter.default for parameter in others if parameter}
+        parameters = parameters_of(function)
+        defaults = {parameter.name: parameter.default for parameter in parameters[1:]}
         self.takes_case = "case" in defaults
         # With another default, it is the app's own, such as a database session.
         self.takes_session = "session" in defaults and defaults["session"] in (inspect.Parameter.empty, None, {})
-        input_type: Any = _resolved(first.annotation, function) if first else None
+        input_type: Any = _resolved(parameters[0].annotation, function) if parameters else None
         self._adapter = _adapter_for(input_type) if _holds_a_model(input_type) else None
 
     def input_from(self, written: Any) -> Any:
@@ -44,13 +45,6 @@ def _adapter_for(input_type: Any) -> TypeAdapter[Any]:
     except PydanticUserError as error:
         why = error.message.partition(". ")[0]
         raise UsageError(f"the target's input can't be made from JSON ({why}). Annotate it as a dict.") from None
-
-
-def _parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter | None]:
-    try:
-        return list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):  # it is built in
-        return []
 
 
 def _resolved(annotation: Any, function: Any) -> Any:

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from pytest_evalgate.store import git
+from pytest_evalgate.wording import unique
 
 PLUGIN = re.compile(r"pytest[-_.]evalgate", re.IGNORECASE)
 REQUIREMENTS_FILES = (
     "requirements.txt",
-    *(f"requirements{dash}{use}.txt" for use in ("dev", "test") for dash in "-_/"),
-    *(f"{use}-requirements.txt" for use in ("dev", "test")),
+    *("requirements-dev.txt", "requirements_dev.txt", "requirements/dev.txt", "dev-requirements.txt"),
+    *("requirements-test.txt", "requirements_test.txt", "requirements/test.txt", "test-requirements.txt"),
 )
 ENV_EXAMPLES = (".env.example", ".env.sample", ".env.template")
 
@@ -31,11 +32,13 @@ KEYS = {
 }
 KEYS_IF_UNKNOWN = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY"]  # as with a library that can call any provider
 
+Tool = Literal["uv", "poetry", "pip"]
+
 
 class Dependencies(NamedTuple):
     """How CI is to install the project."""
 
-    tool: Literal["uv", "poetry", "pip"]
+    tool: Tool
     options: list[str]  # for `uv run`, `poetry install` or `pip install`
     keys: list[str]
     lists_the_plugin: bool
@@ -52,17 +55,18 @@ def read_dependencies(root: Path) -> Dependencies:
     return Dependencies(tool, options, _keys(root, pyproject, lines), any(map(PLUGIN.search, lines)))
 
 
-def _installer(
-    root: Path, pyproject: dict[str, Any], files: list[str]
-) -> tuple[Literal["uv", "poetry", "pip"], list[str]]:
+def _installer(root: Path, pyproject: dict[str, Any], files: list[str]) -> tuple[Tool, list[str]]:
     tools = pyproject.get("tool", {})
     has_a_lock = _has_a_uv_lock(root, may_be_in_a_workspace="project" in pyproject)
     if not has_a_lock and ("poetry" in tools or (root / "poetry.lock").exists()):
         return "poetry", ["--all-extras", "--all-groups"]
     if has_a_lock or "uv" in tools or ("project" in pyproject and not files):
-        return "uv", ["--locked"] * has_a_lock + _where_uv_finds_the_plugin(pyproject)
+        options = _where_uv_finds_the_plugin(pyproject)
+        return "uv", ["--locked", *options] if has_a_lock else options
 
-    options = [word for name in files or ["requirements.txt"] for word in ("-r", name)]
+    options = []
+    for name in files or ["requirements.txt"]:
+        options += ["-r", name]
     if pyproject.get("project", {}).get("dependencies") or (root / "setup.py").exists():
         options += ["-e", "."]
     return "pip", options
@@ -70,8 +74,9 @@ def _installer(
 
 def _has_a_uv_lock(root: Path, may_be_in_a_workspace: bool) -> bool:
     """A workspace has it further up. One that git ignores won't be there in CI."""
-    depth = git.folder_in_repository(root).count("/") if may_be_in_a_workspace else 0
-    locks = [folder / "uv.lock" for folder in (root, *root.parents[:depth])]
+    locks = [root / "uv.lock"]
+    if may_be_in_a_workspace:
+        locks += [folder / "uv.lock" for folder in root.parents if folder.is_relative_to(git.top_folder(root))]
     return any(lock.exists() and not git.is_ignored(root, lock) for lock in locks)
 
 
@@ -114,7 +119,7 @@ def _keys(root: Path, pyproject: dict[str, Any], requirements: list[str]) -> lis
     keys = [key for key, word in KEYS.items() if any(re.search(word, name) for name in names)]
     for name in ENV_EXAMPLES:
         keys += [key for key in re.findall(r"(?m)^(?:export )?(\w+)=", _text_of(root / name)) if key in KEYS]
-    return list(dict.fromkeys(keys)) or KEYS_IF_UNKNOWN
+    return unique(keys) or KEYS_IF_UNKNOWN
 
 
 def _text_of(path: Path) -> str:

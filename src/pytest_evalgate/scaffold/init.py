@@ -36,7 +36,7 @@ def add_to_project(root: Path) -> Iterator[str]:
 
     dependencies = read_dependencies(root)
     folder = git.folder_in_repository(root)
-    repository = root.parents[folder.count("/") - 1] if folder else root
+    repository = git.top_folder(root)
     workflow_name = "-".join(["evalgate", *Path(folder).parts])
     owned = _owned_patterns(folder)
     new_files[repository / f".github/workflows/{workflow_name}.yml"] = workflow(dependencies, folder)

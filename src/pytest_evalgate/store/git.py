@@ -69,6 +69,12 @@ def folder_in_repository(root: Path) -> str:
     return output.decode(errors="replace").strip()
 
 
+def top_folder(root: Path) -> Path:
+    """The repository around the project. Outside git, the project's own folder."""
+    depth = folder_in_repository(root).count("/")
+    return root.resolve().parents[depth - 1] if depth else root.resolve()
+
+
 def resolve_commit(root: Path, ref: str) -> str | None:
     output = _git(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
     if not output:

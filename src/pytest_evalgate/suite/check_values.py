@@ -7,12 +7,12 @@ import ast
 import importlib.util
 import inspect
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
-_LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+from pytest_evalgate.user_code import is_in_a_library
+
 _FILE_READERS = {"open", "read_text", "read_bytes"}
 _CHANGING_METHODS = {"add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "setdefault", "update"}
 # A value that is made with one of these differs between machines or days, and so would the digest.
@@ -38,7 +38,7 @@ def is_from_a_library(module_name: str) -> bool:
     if module_name.partition(".")[0] in sys.stdlib_module_names:
         return True
     file = getattr(sys.modules.get(module_name), "__file__", None) or ""
-    return file.startswith(_LIBRARY_FOLDERS) or "site-packages" in file
+    return is_in_a_library(file)
 
 
 def _constants_read(module: ModuleType, written: str, nodes: Sequence[ast.AST]) -> dict[str, Any]:

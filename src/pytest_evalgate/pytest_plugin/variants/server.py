@@ -9,7 +9,7 @@ import pytest
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from pytest_evalgate import process
+from pytest_evalgate import second_process
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.explain.launch import Message, Request
 from pytest_evalgate.masking import excerpt, known_secrets
@@ -41,7 +41,7 @@ class VariantServer:
         self._send(Message(opened=self._opened.take_new(), is_last=True, takes_more=True))
         for line in self._requests:
             request = parse_request(line)
-            if not process.can_fork():
+            if not second_process.can_fork():
                 self._answer(request)
                 self._send(Message(is_last=True))
                 break
@@ -49,9 +49,9 @@ class VariantServer:
                 for library in request.preload:
                     importlib.import_module(library)
             self._opened.take_new()
-            process.run_in_a_fork(partial(self._answer, request))
+            second_process.run_in_a_fork(partial(self._answer, request))
             self._send(Message(is_last=True, takes_more=True))
-        process.exit_at_once()  # before any plugin writes a report of this session
+        second_process.exit_at_once()  # before any plugin writes a report of this session
 
     def _answer(self, request: Request) -> None:
         importlib.invalidate_caches()  # the variant may have added a module

@@ -2,21 +2,17 @@
 
 import os
 import sys
-import sysconfig
 from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import pytest
 
-from pytest_evalgate import process
+from pytest_evalgate import process, second_process
+from pytest_evalgate.user_code import is_in_a_library
 
 SERVER_OPTION = "--evalgate-serve-variants"
 OUR_FOLDER = Path(__file__).parents[2]
-
-_LIBRARY_FOLDERS = tuple(
-    f"{folder}{os.sep}" for folder in (OUR_FOLDER, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
-)
 
 
 class Surroundings(NamedTuple):
@@ -32,7 +28,7 @@ class OpenedFiles:
     def __init__(self) -> None:
         self._paths: set[str] = set()
         self._known_modules = set(sys.modules)
-        process.watch_opened_files(self._paths.add)
+        second_process.watch_opened_files(self._paths.add)
 
     def take_new(self) -> tuple[str, ...]:
         """The real paths of those since the last call."""
@@ -47,7 +43,9 @@ class OpenedFiles:
 
 
 def outside_libraries(paths: Iterable[str]) -> list[str]:
-    return [path for path in paths if path and not f"{path}{os.sep}".startswith(_LIBRARY_FOLDERS)]
+    return [
+        path for path in paths if path and not is_in_a_library(path) and not path.startswith(f"{OUR_FOLDER}{os.sep}")
+    ]
 
 
 class ServerStart(NamedTuple):
@@ -64,7 +62,7 @@ SERVER_START = pytest.StashKey[ServerStart]()
 
 def note_the_start(config: pytest.Config) -> None:
     if config.known_args_namespace.evalgate_serve_variants:
-        config.stash[SERVER_START] = ServerStart(*process.take_standard_streams(), OpenedFiles())
+        config.stash[SERVER_START] = ServerStart(*second_process.take_standard_streams(), OpenedFiles())
     else:
         config.stash[SURROUNDINGS] = surroundings()
 

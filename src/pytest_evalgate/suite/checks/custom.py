@@ -11,6 +11,7 @@ from pytest_evalgate.masking import excerpt, quote
 from pytest_evalgate.suite.case import Case
 from pytest_evalgate.suite.checks.error import CheckError
 from pytest_evalgate.suite.reply import Reply
+from pytest_evalgate.user_code import parameters_of
 
 
 class CustomCheck:
@@ -19,7 +20,7 @@ class CustomCheck:
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self._name = name
         self._function = function
-        after_the_reply = _parameter_names(function)[1:]
+        after_the_reply = [parameter.name for parameter in parameters_of(function)[1:]]
         self._takes_case = "case" in after_the_reply
         self._takes_argument = after_the_reply[:1] != ["case"]
         self._asserts = _decides_by_asserting(function)
@@ -40,13 +41,6 @@ class CustomCheck:
         if not result:
             return f"checks.{self._name}: returned False for {quote(argument)}"
         return None
-
-
-def _parameter_names(function: Callable[..., Any]) -> list[str]:
-    try:
-        return list(inspect.signature(function).parameters)
-    except (TypeError, ValueError):  # it is built in
-        return []
 
 
 def _decides_by_asserting(function: Any) -> bool:

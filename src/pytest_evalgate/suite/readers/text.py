@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from pytest_evalgate.suite.readers.rows import BadFile
+from pytest_evalgate.wording import line_at
 
 # What spreadsheets and editors save. Only one is a Latin code page, as a few accents can't tell those apart.
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
@@ -35,7 +36,3 @@ def decode(content: bytes) -> Decoded:
     if conflict:
         raise BadFile(line_at(text, conflict.start()), "this is a merge conflict marker. Finish the merge.")
     return Decoded(text, "" if encoding in _UNICODE else encoding)
-
-
-def line_at(text: str, position: int) -> int:
-    return text.count("\n", 0, position) + 1

@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from pytest_evalgate.suite.readers.rows import BadFile, BadRow, Row, rows_of_list
-from pytest_evalgate.suite.readers.text import line_at
 from pytest_evalgate.suite.readers.wrapper import check_wrapper
+from pytest_evalgate.wording import line_at
 
 MAX_DEPTH = 200
 MAX_ALIASED_SIZE = 50_000_000  # characters that aliases may stand for: a few lines can stand for billions

@@ -1,0 +1,20 @@
+"""Looking at the project's own functions and files. Imports nothing heavy."""
+
+import inspect
+import os
+import sysconfig
+from collections.abc import Callable
+from typing import Any
+
+_LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
+
+
+def is_in_a_library(path: str) -> bool:
+    return (path + os.sep).startswith(_LIBRARY_FOLDERS) or "site-packages" in path
+
+
+def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # it is built in
+        return []
