@@ -124,3 +124,18 @@ def test_on_the_main_thread_a_job_that_ends_late_is_a_timeout(context, clock):
     seconds = {"a": 2.1, "b": 1.9}
     executor = MainThreadExecutor(Runner(clock, lambda name: clock.advance(seconds[name])), context)
     assert all_results(executor.run(jobs("ab"))) == ["a timed out", "b done"]
+
+
+def test_the_first_attempt_sets_the_app_up_before_the_others_start(app):
+    set_ups = []
+
+    def answer(text):
+        if "done" not in set_ups:
+            set_ups.append("begun")
+            sum(number for number in range(2_000_000))  # other threads get turns meanwhile
+            set_ups.append("done")
+        return "ok"
+
+    app.answer = answer
+    app.cases(rows("hours", 8))
+    assert (app.focused().status, set_ups) == (0, ["begun", "done"])

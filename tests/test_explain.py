@@ -176,6 +176,7 @@ def test_a_job_that_is_cancelled_during_blame_keeps_its_verdict_and_leaves_no_co
 
 def test_coverage_leaves_the_verdict_and_history_alone_and_is_replayed(shop, provider):
     shop.calls(provider, ASKS_A_MODEL)
+    shop.write("evals/notes.txt", "The app never opens this.")
     record(shop)
     verdict = shop.read(".evalgate/verdict.json")
     provider.questions.clear()
@@ -186,6 +187,7 @@ def test_coverage_leaves_the_verdict_and_history_alone_and_is_replayed(shop, pro
 
     run = shop.pytest("--evalgate-coverage")
     assert (run.status, gaps(shop)) == (0, GAPS)
+    assert "notes.txt" not in run.out
     assert 'prompt.md:2: Delivery is never free. unprotected: dropping "never"' in run.words
     assert len(provider.questions) == json.loads(shop.read(".evalgate/coverage.json"))["attempts"]
     assert (shop.read(".evalgate/verdict.json"), stored_runs(shop)) == (verdict, 1)

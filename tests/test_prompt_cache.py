@@ -76,6 +76,14 @@ def test_a_short_prompt_another_host_and_an_app_that_caches_are_left_alone(body)
     assert PromptCache(True, ()).mark(request(**body)) is None
 
 
+def test_an_app_that_marks_only_its_messages_is_told_what_that_costs():
+    cache = PromptCache(True, ())
+    cache.mark(request(system=[{"type": "text", "text": LONG, **MARK}]))
+    assert list(cache.notes()) == []
+    cache.mark(request(**MARK))
+    assert "Mark the system prompt too" in next(cache.notes())
+
+
 def test_marking_stops_when_no_two_prompts_are_alike():
     cache = PromptCache(True, ())
     assert sum(bool(marked_system(cache, system=f"{n} {LONG}")) for n in range(50)) == 2

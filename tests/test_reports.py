@@ -201,3 +201,26 @@ def test_an_accepted_drop_is_shown_as_one(app):
     assert [row.verdict for row in app.report.score_rows] == ["accepted", "ok", "accepted"]
     app.gate(base="HEAD")
     assert [row.verdict for row in app.report.score_rows] == ["accepted", "ok", "accepted"]
+
+
+def test_a_drop_that_was_not_sampled_further_is_not_called_ok(app):
+    app.settings(critical=["allergy"])
+    app.cases(rows("allergy", 1) + rows("hours", 9))
+    app.record()
+    first_rule = app.report.score_rows[-1].rule
+    app.script({"allergy-0": "no"})
+    app.gate()
+    assert app.report.score_rows[-1][3:] == (first_rule, "undecided")
+
+
+def test_a_failure_in_an_earlier_turn_shows_that_turns_reply(app):
+    app.answer = lambda chat: "Cancelled at once." if len(chat) == 1 else "ok"
+    app.cases([{"turns": ["Hi", "Bye"], "must_not_contain": "cancelled"}])
+    assert "turn 1 Cancelled at once." in app.focused().words
+
+
+def test_a_target_that_cannot_be_imported_says_where(project):
+    project.write("bot.py", "\nimport helper")
+    project.write("helper.py", "import no_such_library")
+    project.cases(rows("hours", 1))
+    assert "It was raised through bot.py:2, helper.py:1." in project.pytest("evals").words

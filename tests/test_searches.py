@@ -113,3 +113,9 @@ def test_a_case_is_not_left_out_for_one_unlucky_control():
     controls = Controls(sampler, {"a": Samples(5, 0)})
     controls.probe({"a": "hours"})
     assert (controls.usable(["a"]), controls.samples["a"]) == (["a"], (9, 1))
+
+
+def test_errors_do_not_make_a_case_count_as_broken():
+    controls = Controls(FunctionSampler("", {"a": lambda prompt: None}), {"a": Samples(5, 0)})
+    controls.probe({"a": "hours"})
+    assert controls.usable(["a"]) == ["a"]

@@ -53,6 +53,7 @@ jobs:
       - uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
         with:
           enable-cache: false
+      # Build here whatever the app needs and git doesn't hold, such as a search index.
       # Three tries: this run's earlier attempt, this commit's earlier run, then the newest of any.
       - name: Restore the cache and earlier verdicts
         uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0

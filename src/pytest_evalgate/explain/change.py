@@ -84,7 +84,7 @@ def read_change(project: Project, commit: str, opened: Collection[str] = ()) -> 
     fixed = {relative_name(path, project.root) for path in (*project.suite.files, project.baseline_path)}
     old_names: dict[str, str | None] = dict(git.changed_files(project.root, commit))
     for name in git.untracked_files(project.root):
-        if name in opened and not name.endswith(".py"):
+        if name in opened:
             old_names.setdefault(name, None)
     if len(old_names) > MAX_CHANGED_FILES:
         raise UsageError(f"{len(old_names):,} files have changed, and its limit is {MAX_CHANGED_FILES:,}")
@@ -105,6 +105,8 @@ def _both_texts(
         if path.is_symlink() or path.is_dir():  # a folder here is a submodule
             continue
         old = git.file_at(project.root, commit, old_name) if old_name else None
+        if old is None and name.endswith(".py"):  # it does nothing until a line imports it, and it may be the target
+            continue
         yield name, None if old is None else as_text(old), read_text(path) if path.exists() else None
 
 

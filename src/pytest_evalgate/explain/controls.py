@@ -32,7 +32,7 @@ class Controls:
         self._checked.update(attempt.case for attempt in attempts)
         in_doubt = [attempt.case for attempt in attempts if attempt.outcome != Outcome.PASS]
         attempts += self._sampler.sample(UNCHANGED, in_doubt * (CONTROL_SAMPLES - 1))
-        for name in set(in_doubt) - set(cases_that(Outcome.PASS, attempts)):
+        for name in set(cases_that(Outcome.FAIL, attempts)) - set(cases_that(Outcome.PASS, attempts)):
             self.samples[name] = Samples()
         self._count(attempts)
         return attempts

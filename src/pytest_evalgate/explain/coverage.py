@@ -55,9 +55,11 @@ def measure_coverage(
             has_failed = isinstance(stop, TooManyErrors)
 
         _refuse_if_out_of_reach(runner)
+        if runner.last_error and not has_failed:
+            notes.append(f"Some attempts were errors, which count for nothing, such as: {runner.last_error}.")
         left_out = [name for name in sorted(clues) if not controls.mostly_passes(name)]
         if left_out:
-            notes.append(f"A case that mostly fails protects nothing, so these were left out: {first_few(left_out)}.")
+            notes.append(f"These cases seldom or never passed, and were left out: {first_few(left_out)}.")
         edits = tuple(_tried_edit(mutant, search.results[mutant], texts) for mutant in mutants)
         return Coverage(texts, edits, tuple(notes), runner.effort, has_failed)
 

@@ -1,6 +1,9 @@
 """Which files coverage edits."""
 
+import json
+import re
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePath
 
 from pytest_evalgate.errors import UsageError
@@ -16,6 +19,7 @@ from pytest_evalgate.wording import first_few
 
 MAX_FILE_BYTES = 1_000_000
 MAX_EDITS = 5_000
+_NO_PROMPT = re.compile("readme|licen[cs]e|changelog|requirements|package", re.IGNORECASE)
 NAME_A_FILE = "Name the prompt with --evalgate-coverage=FILE. It may be a string in a Python or settings file."
 
 
@@ -49,7 +53,11 @@ def prompts_among(opened: Collection[str], project: Project) -> list[str]:
 
 
 def likely_prompts(project: Project) -> list[str]:
-    """For a plan, which can't run the app to see what it opens: those that are called prompts, or that code names."""
+    """For a plan, which can't run the app to see what it opens: the last run's files, or else a guess from names."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return prompts_among(
+            {edit["file"] for edit in json.loads(project.output.coverage.read_bytes())["edits"]}, project
+        )
     if isinstance(project.settings.target, ModelTarget):
         return [project.settings.target.system_file]
     own_files = [name for name in git.tracked_files(project.root) if not name.startswith("../")]
@@ -58,7 +66,8 @@ def likely_prompts(project: Project) -> list[str]:
     likely = []
     for name in own_files:
         file_name = PurePath(name).name
-        if "prompt" in name.lower() or f'{file_name}"' in code or f"{file_name}'" in code:
+        is_named_in_code = f'{file_name}"' in code or f"{file_name}'" in code
+        if ("prompt" in name.lower() or is_named_in_code) and not _NO_PROMPT.match(file_name):
             likely.append(name)
     return prompts_among(likely, project)
 

@@ -51,7 +51,7 @@ def broken_cases(evidence: Evidence) -> list[str]:
 
 
 def group_status(evidence: Evidence, group: GroupScore, reasons: Sequence[Reason], changes: Sequence[Change]) -> str:
-    """One word: "ok", "accepted", "failed", or the verdict that this group leads to."""
+    """One word: "ok", "accepted", "undecided", "failed", or the verdict that this group leads to."""
     tallies = [evidence.tallies[name] for name in group.cases if name in evidence.tallies]
     if not evidence.plan.mode.uses_baseline:
         if any(tally.failures and not tally.passes for tally in tallies):
@@ -66,6 +66,8 @@ def group_status(evidence: Evidence, group: GroupScore, reasons: Sequence[Reason
     was_lowered = any(change.lowers_bar and change.score_of == group.label for change in changes)
     if (was_lowered and not reasons) or (evidence.plan.accept and group.drop > group.limit):
         return "accepted"
+    if evidence.plan.mode.can_allow_merge and group.is_past_a_limit:  # something else ended the sampling
+        return "undecided"
     return "ok"
 
 

@@ -52,6 +52,7 @@ class PromptCache:
         self._marked: set[str] = set()
         self._unused: set[str] = set()
         self._rejections = 0
+        self._app_caches_too_little = False
         self.was_accepted = False  # a marked request has had an answer
 
     @property
@@ -61,11 +62,20 @@ class PromptCache:
     def notes(self) -> Iterator[str]:
         if self.is_rejected:
             yield "The provider rejected the mark for prompt caching, so requests were sent as the app wrote them."
+        if self._app_caches_too_little:
+            yield (
+                "The app sets cache_control, but not on its long system prompt, so each case pays for that prompt. "
+                "Mark the system prompt too, and cases will share it."
+            )
 
     def mark(self, request: ModelRequest) -> MarkedRequest | None:
         if not self._applies_to(request):
             return None
         blocks = _system_blocks(request.body)
+        if request.size.prompt_cache_prefix:  # the app does its own caching
+            if not any("cache_control" in block for block in blocks) and any(_long_prefixes(request, blocks)):
+                self._app_caches_too_little = True
+            return None
         with self._lock:
             prefix = self._choose(list(_long_prefixes(request, blocks)))
         if prefix is None:
@@ -86,8 +96,7 @@ class PromptCache:
     def _applies_to(self, request: ModelRequest) -> bool:
         if not self._is_on or self.is_rejected or request.wire_format.name != AnthropicMessages.name:
             return False
-        is_listed = request.host in self._hosts or request.host_and_port in self._hosts
-        return is_listed and request.size.prompt_cache_prefix is None  # or the app does its own caching
+        return request.host in self._hosts or request.host_and_port in self._hosts
 
     def _choose(self, prefixes: list[Prefix]) -> Prefix | None:
         """The longest that has come before, since a last block may hold the date or retrieved text."""

@@ -1,6 +1,6 @@
 """Load the project, and register the plugins for this process's role."""
 
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 import pytest
 
@@ -20,7 +20,8 @@ def start(
     if not is_xdist_worker:  # first of all, so that no usage error below leaves an old verdict behind
         delete_last_run(location.root, config.option)
     options = read_options(config, by_path)
-    project = load_project(location, setting_overrides(config, location))
+    with _own_reading(config):
+        project = load_project(location, setting_overrides(config, location))
     until_pytest_ends.enter_context(project.importable())  # also for conftest files and tests
 
     collector = CaseCollector(config, project, options)
@@ -51,3 +52,12 @@ def start(
         controller = Controller(config, collector, options, cases_required, until_pytest_ends)
         config.pluginmanager.register(SaidOnce(), "evalgate-summary")
         config.pluginmanager.register(controller, "evalgate-controller")
+
+
+def _own_reading(config: pytest.Config) -> AbstractContextManager[None]:
+    """The loader peeks into the files beside the cases, which coverage must not take for the app's."""
+    if not config.option.evalgate_serve_variants:
+        return nullcontext()
+    from pytest_evalgate.pytest_plugin.variants.start import SERVER_START
+
+    return config.stash[SERVER_START].opened.not_noting()

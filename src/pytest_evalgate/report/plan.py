@@ -42,7 +42,7 @@ def describe_coverage_plan(
         yield f"budget:    {plan.budget:,}"
     yield "This is for a well-covered prompt, with no call replayed. Gaps and flaky cases take more attempts."
     if files_are_guessed:
-        yield "The files are a guess from their names. A real run takes those that the app opens."
+        yield "The files are a guess: a run takes those that the app opens. To be exact, give --evalgate-coverage=FILE."
 
 
 def _tokens(expected: Estimate) -> str:

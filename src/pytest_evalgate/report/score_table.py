@@ -3,8 +3,10 @@
 from fractions import Fraction
 from typing import NamedTuple
 
+from pytest_evalgate.gate.baseline import Baseline
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.ratchet import own_noise
 from pytest_evalgate.gate.scores import GroupScore
 from pytest_evalgate.gate.verdict import Verdict
 
@@ -24,11 +26,20 @@ def score_rows(evidence: Evidence, verdict: Verdict) -> list[ScoreRow]:
     # After an edit, an update measures a few cases, whose scores are not their categories'.
     if not evidence.attempts or (plan.mode.writes_baseline and not plan.is_whole_suite):
         return []
+    limits = _limits_from_now_on(verdict.new_baseline) if verdict.new_baseline and not plan.baseline else {}
     rows = []
     for group in (*verdict.categories, verdict.overall):
         baseline = None if plan.mode.is_share else group.baseline  # a share can't be compared with the whole
         status = verdict.group_statuses[group.category]
-        rows.append(ScoreRow(group.label, _points(baseline), _score_now(plan, group), _rule(plan, group), status))
+        rows.append(
+            ScoreRow(
+                group.label,
+                _points(baseline),
+                _score_now(plan, group),
+                _rule(plan, group, limits.get(group.category, group.limit)),
+                status,
+            )
+        )
     return rows
 
 
@@ -58,14 +69,19 @@ def _score_now(plan: RunPlan, group: GroupScore) -> str:
     return _points(group.score)
 
 
-def _rule(plan: RunPlan, group: GroupScore) -> str:
+def _limits_from_now_on(first: Baseline) -> dict[str | None, Fraction]:
+    """The noise is known only once there is a baseline."""
+    return {score.category: first.policy.limit(score.category, score.cases, score.noise) for score in own_noise(first)}
+
+
+def _rule(plan: RunPlan, group: GroupScore, limit: Fraction) -> str:
     if not plan.mode.uses_baseline:
         return "100%"
     if group.category in plan.policy.critical:
         if all(plan.must_pass(name) for name in group.cases):
             return "100%"
         return "100% but quarantine"
-    rule = f"drop <= {min(float(group.limit), 100):.3g}"
+    rule = f"drop <= {min(float(limit), 100):.3g}"
     if group.min_score:
         rule += f", min {float(group.min_score):g}"
     return rule

@@ -73,9 +73,14 @@ class _CaseWriter:
                 yield from self._last_lines(stream, text.splitlines())
 
     def _replies(self, case: CaseResult) -> Iterator[Line]:
+        earlier_replies = case.worst.trace.earlier_replies if case.worst.trace else ()
+        for number, text in enumerate(earlier_replies, 1):
+            if any(problem.endswith(f"(turn {number})") for problem in case.worst.problems):
+                yield from self.detail(f"turn {number}", text)
+
         reply = " ".join(case.worst.reply.split())
         passing = " ".join((case.passing_reply or self._report.last_passing_replies.get(case.name, "")).split())
-        if case.worst.outcome == Outcome.PASS or not passing:
+        if case.worst.outcome == Outcome.PASS or passing in ("", reply):
             yield from self.detail("reply", reply, 3)
             return
         if not self._layout.verbose:

@@ -1,6 +1,7 @@
 """Do jobs concurrently or one at a time, each within the timeout."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Generator, Iterable
 from queue import Empty, SimpleQueue
@@ -13,6 +14,7 @@ from pytest_evalgate.llm.concurrency import AdaptiveConcurrency
 from pytest_evalgate.runner.context import RunContext
 
 TICK = 0.05  # seconds between two looks at the timeouts
+MAX_HEAD_START = 5.0  # seconds
 
 Result = TypeVar("Result")
 Result_co = TypeVar("Result_co", covariant=True)
@@ -100,10 +102,14 @@ class ThreadExecutor(Generic[Result]):
         self._runner = runner
         self._context = context
         self._concurrency = concurrency or context.concurrency
+        self._has_run = False
 
     def run(self, jobs: Iterable[Job]) -> Generator[list[Result]]:
         pool = _Pool(self._runner, self._context, self._concurrency, jobs)
         try:
+            if not self._has_run:
+                self._has_run = True
+                pool.give_one_job_a_head_start()
             while pool.has_work():
                 pool.start_threads()
                 yield pool.collect_results() + pool.time_out_late_jobs()
@@ -142,9 +148,30 @@ class _Pool(Generic[Result]):
 
     def start_threads(self) -> None:
         while self._may_start_a_job() and len(self._threads) < self._concurrency.limit:
-            thread = threading.Thread(target=self._work, name="evalgate-attempt", daemon=True)
-            self._threads.add(thread)
-            thread.start()
+            self._start_a_thread()
+
+    def give_one_job_a_head_start(self) -> None:
+        """Apps set things up on first use. Some, such as Chroma, break if several threads do that at once."""
+        if len(self._todo) < 2 or not self._may_start_a_job():
+            return
+        self._start_a_thread()
+        deadline = time.monotonic() + min(MAX_HEAD_START, self._context.project.settings.timeout)
+        while time.monotonic() < deadline and self._is_setting_up():
+            pass
+
+    def _is_setting_up(self) -> bool:
+        """Watch for one tick. It is over once the job has ended, has called a model, or only waits."""
+        cpu_before = time.process_time()
+        for _ in range(10):
+            time.sleep(TICK / 10)
+            if not self._done.empty() or any(state.log.calls for state in self._running.copy()):
+                return False
+        return time.process_time() - cpu_before > TICK / 10
+
+    def _start_a_thread(self) -> None:
+        thread = threading.Thread(target=self._work, name="evalgate-attempt", daemon=True)
+        self._threads.add(thread)
+        thread.start()
 
     def _work(self) -> None:
         thread = threading.current_thread()

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pytest_evalgate.gate.attempt import Attempt, Call
 from pytest_evalgate.gate.sampling import Job
 from pytest_evalgate.llm.attempt_state import AttemptState, Role, working_for
-from pytest_evalgate.masking import excerpt
+from pytest_evalgate.masking import excerpt, quote
 from pytest_evalgate.opinion import Opinion
 from pytest_evalgate.runner.app import App
 from pytest_evalgate.runner.context import RunContext
@@ -147,4 +147,4 @@ def _ruling_in(text: str) -> _Ruling:
     try:
         return _Ruling.model_validate(answer)
     except ValidationError:
-        raise UnusableReply('the judge\'s answer was not {"passed", "reason"}') from None
+        raise UnusableReply(f'the judge\'s answer was not {{"passed", "reason"}} as JSON: {quote(text, 80)}') from None

@@ -1,9 +1,11 @@
 """What `evaluate` calls: a function, or whatever the `target` setting names."""
 
 import pkgutil
+import traceback
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from pytest_evalgate.errors import UsageError
@@ -14,7 +16,9 @@ from pytest_evalgate.runner.attempt import AttemptResult, AttemptRunner
 from pytest_evalgate.runner.capture import capturing_output
 from pytest_evalgate.runner.context import RunContext
 from pytest_evalgate.runner.executors import Executor, MainThreadExecutor, ThreadExecutor
+from pytest_evalgate.suite.files import relative_name
 from pytest_evalgate.suite.settings import ModelTarget, UrlTarget
+from pytest_evalgate.user_code import is_in_a_library
 
 AttemptExecutor = Executor[AttemptResult]
 
@@ -74,12 +78,23 @@ def _load_or_explain(project: Project, stack: ExitStack) -> AppFunction:
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
-        problem = (
-            f"the target '{project.settings.describe_target()}' can't be loaded ({type(error).__name__}: {error})."
-        )
-        if isinstance(project.settings.target, str):
+        name = project.settings.describe_target()
+        problem = f"the target '{name}' can't be loaded ({type(error).__name__}: {error})."
+        places = _places_in_the_project(error, project.root)
+        if places:
+            problem += f" It was raised through {', '.join(places)}."
+        elif isinstance(project.settings.target, str):
             problem += ' It is "package.module:function", relative to pyproject.toml.'
         raise UsageError(problem) from None
+
+
+def _places_in_the_project(error: BaseException, root: Path) -> list[str]:
+    places = []
+    for frame in traceback.extract_tb(error.__traceback__):
+        path = Path(frame.filename)
+        if path.is_relative_to(root) and not is_in_a_library(frame.filename):
+            places.append(f"{relative_name(path, root)}:{frame.lineno}")
+    return places[-5:]
 
 
 def _load(project: Project, stack: ExitStack) -> AppFunction:

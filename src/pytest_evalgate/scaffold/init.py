@@ -54,6 +54,8 @@ def add_to_project(root: Path) -> Iterator[str]:
         place = "requirements.txt" if dependencies.tool == "pip" else "the dev dependencies"
         yield f"  6. So that the workflow can install it, add this to {place}:"
         yield "     pytest-evalgate @ git+URL   (its git URL: it is not on PyPI)"
+        if dependencies.tool == "pip" and not (root / "requirements.txt").exists():
+            yield "     There is no such file yet. Create it, with the app's own dependencies too."
 
 
 def _append_settings(pyproject: Path, content: bytes, settings: str) -> None:

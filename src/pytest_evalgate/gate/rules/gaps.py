@@ -71,4 +71,7 @@ def _errors(evidence: Evidence) -> Iterator[Reason]:
         commonest, _ = causes.most_common(1)[0]
         how_many = "all" if len(causes) == 1 else "such as"
         message += f", {how_many}: {commonest.splitlines()[0]}"
-    yield Reason("incomplete", "errors", message, RUN_AGAIN)
+    fix = RUN_AGAIN
+    if any(attempt.traceback for attempt in errors) and len(errors) < len(evidence.attempts):
+        fix += " If the app can't serve several threads at once, try --evalgate-concurrency=1."
+    yield Reason("incomplete", "errors", message, fix)

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -29,6 +30,13 @@ class OpenedFiles:
         self._paths: set[str] = set()
         self._known_modules = set(sys.modules)
         second_process.watch_opened_files(self._paths.add)
+
+    @contextmanager
+    def not_noting(self) -> Iterator[None]:
+        """For evalgate's own reading."""
+        before = self._paths.copy()
+        yield
+        self._paths &= before
 
     def take_new(self) -> tuple[str, ...]:
         """The real paths of those since the last call."""
