@@ -1,13 +1,19 @@
 """Runs that hang, exit or are killed, and what a run leaves of the process."""
 
+import importlib
 import signal
+import sys
 import tempfile
 import threading
 import time
+from contextlib import ExitStack
+from importlib.machinery import PathFinder
 
 import pytest
 from support.files import rows
 from support.project import HTTP_BOT
+
+from pytest_evalgate import process
 
 BOTH_WIDTHS = pytest.mark.parametrize("concurrency", ["auto", 1])
 
@@ -193,6 +199,38 @@ print(statuses, state() == before)
     project.write("twice.py", script)
     project.cases(rows("hours", 2))
     assert project.run("python", "twice.py").out.splitlines()[-1] == "[0, 0] True"
+
+
+def test_an_import_that_is_under_way_survives_the_end_of_the_patches(tmp_path, monkeypatch):
+    (tmp_path / "loaded_meanwhile.py").write_text("FOUND = True")
+    monkeypatch.syspath_prepend(tmp_path)
+    patches = ExitStack()
+
+    class EndsThePatches:
+        """Stands for a thread switch just before Python asks the hook that finds files."""
+
+        def find_spec(self, *_):
+            patches.close()
+
+    monkeypatch.setattr(sys, "meta_path", [EndsThePatches(), PathFinder])
+    patches.enter_context(process.patched_on_import(["some_library"], lambda _: []))
+    assert importlib.import_module("loaded_meanwhile").FOUND
+
+
+def test_ctrl_c_while_the_verdict_is_worked_out_ends_the_run_plainly(project):
+    conftest = """
+from pytest_evalgate.pytest_plugin import session_run
+
+def interrupt(evidence):
+    raise KeyboardInterrupt
+
+session_run.decide = interrupt
+"""
+    project.write("conftest.py", conftest)
+    project.cases(rows("hours", 2))
+    finished = project.pytest("evals")
+    assert finished.status == pytest.ExitCode.INTERRUPTED
+    assert "Traceback" not in finished.out
 
 
 def test_killing_a_run_does_not_make_its_critical_failure_go_away(project):

@@ -57,8 +57,8 @@ def patched_on_import(names: Collection[str], patches_for: Callable[[ModuleType]
             if module:
                 apply(module)
         finder = _NotifyingFinder(names, apply)
-        sys.meta_path.insert(0, finder)
-        undo.callback(sys.meta_path.remove, finder)
+        _insert_import_hook(0, finder)
+        undo.callback(_remove_import_hook, finder)
         yield
 
 
@@ -102,9 +102,18 @@ def without_import_hook(class_name: str) -> Iterator[None]:
     with ExitStack() as undo:
         for finder in list(sys.meta_path):
             if type(finder).__name__ == class_name:
-                undo.callback(sys.meta_path.insert, sys.meta_path.index(finder), finder)
-                sys.meta_path.remove(finder)
+                undo.callback(_insert_import_hook, sys.meta_path.index(finder), finder)
+                _remove_import_hook(finder)
         yield
+
+
+def _insert_import_hook(place: int, finder: Any) -> None:
+    sys.meta_path.insert(place, finder)
+
+
+def _remove_import_hook(finder: object) -> None:
+    """Make a new list. An import on another thread may be walking the old one, and would skip the next hook."""
+    sys.meta_path = [other for other in sys.meta_path if other is not finder]
 
 
 @contextmanager

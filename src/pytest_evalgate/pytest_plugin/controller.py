@@ -100,11 +100,18 @@ class Controller:
         if not self._dispatcher and not session.testsfailed:
             run.evaluate(PytestTarget(self._collector.files[0]), console)
         stopped = self._dispatcher.problems if self._dispatcher else ()
-        self._report = run.conclude(session.testsfailed, stopped)
+        self._report = self._conclude(run, session.testsfailed, stopped)
         outcomes.report_to_pytest(session, self._report, self._collector.selected, run.output, run.project.root)
 
         self._until_pytest_ends.enter_context(garbage.heap_frozen())  # spares pytest's two last scans of it
         return result
+
+    def _conclude(self, run: SessionRun, tests_failed: int, stopped: tuple[str, ...]) -> Report:
+        try:
+            return run.conclude(tests_failed, stopped)
+        except BaseException:
+            self._run = None  # its files are closed, so there is no second try
+            raise
 
     def _prepare_run(self) -> SessionRun | None:
         """None if there is nothing to evaluate."""
@@ -133,7 +140,7 @@ class Controller:
             return
         if self._report is None:  # pytest's loop was cut short
             stopped = () if session.testsfailed else (INTERRUPTED,)
-            self._report = self._run.conclude(session.testsfailed, stopped)
+            self._report = self._conclude(self._run, session.testsfailed, stopped)
 
         our_status = self._publish(self._run, self._report)
         # The status is only ever raised. pytest's own for an interrupt or a usage error stands.
