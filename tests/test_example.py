@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 from support.files import REPOSITORY
-from support.project import Project
+from support.project import WITH_XDIST, Project
 
 
 @pytest.fixture
@@ -18,6 +18,7 @@ def crumb(tmp_path):
         REPOSITORY / "example_project", tmp_path / "crumb", ignore=shutil.ignore_patterns(".*", "__pycache__")
     )
     project = Project(tmp_path / "crumb", scripted=False)
+    project.env["PYTEST_PLUGINS"] = WITH_XDIST  # as users have it: loaded, but not in use
     del project.env["ANTHROPIC_API_KEY"]
     return project
 

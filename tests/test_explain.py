@@ -50,8 +50,10 @@ def shop(project):
     return project
 
 
-def record(shop, *options):
-    shop.record(*options)
+def record(shop, answer=lambda text: PROMPT):
+    app = shop.in_process()
+    app.answer = answer
+    app.record()
     shop.commit()
 
 
@@ -100,7 +102,8 @@ def test_in_a_clean_tree_blame_starts_from_the_baseline_and_follows_a_renamed_pr
 def test_both_work_with_a_fixture_whose_conftest_imports_the_app(shop):
     shop.write("conftest.py", FIXTURE)
     shop.settings(target=None)
-    record(shop, "--tone=warm")
+    shop.record("--tone=warm")
+    shop.commit()
     shop.write("prompt.md", TIDIED)
     run = shop.pytest("app", "--evalgate", "--evalgate-blame", "--tone=warm", cwd=shop.root.parent)
     assert blamed(run) == [("prompt.md", 3, ["hamper"])]
@@ -112,7 +115,7 @@ def test_both_work_with_a_fixture_whose_conftest_imports_the_app(shop):
 def test_blame_varies_the_model_targets_prompt(shop, provider):
     shop.calls(provider)
     shop.settings(target={"model": "claude-haiku-5-5", "system_file": "prompt.md"})
-    record(shop)
+    record(shop, answer=None)
     shop.write("prompt.md", TIDIED)
     assert blamed(shop.gate("--evalgate-blame")) == [("prompt.md", 3, ["hamper"])]
 
@@ -122,7 +125,8 @@ def test_the_settings_and_the_checks_stay_as_they_are_now(shop):
     shop.write("conftest.py", checks % "0")
     shop.write("bot.py", "import os\nanswer = lambda text: 'Hi' + os.environ.get('PADDING', '')")
     shop.cases([{"id": "hamper", "category": "cancel", "input": "?", "checks": {"long": 60}}])
-    record(shop)
+    shop.record()
+    shop.commit()
     shop.write("conftest.py", checks % "size")
     shop.settings(timeout=50)
     shop.record("--evalgate-accept=a real check", PADDING="." * 60)
@@ -177,7 +181,7 @@ def test_a_job_that_is_cancelled_during_blame_keeps_its_verdict_and_leaves_no_co
 def test_coverage_leaves_the_verdict_and_history_alone_and_is_replayed(shop, provider):
     shop.calls(provider, ASKS_A_MODEL)
     shop.write("evals/notes.txt", "The app never opens this.")
-    record(shop)
+    record(shop, lambda text: provider.ask(text, system=PROMPT))
     verdict = shop.read(".evalgate/verdict.json")
     provider.questions.clear()
 
@@ -198,7 +202,7 @@ def test_coverage_leaves_the_verdict_and_history_alone_and_is_replayed(shop, pro
 
 def test_both_stop_at_the_budget(shop, provider):
     shop.calls(provider, ASKS_A_MODEL)
-    record(shop)
+    record(shop, lambda text: provider.ask(text, system=PROMPT))
     provider.questions.clear()
     run = shop.pytest("--evalgate-coverage", "--evalgate-budget=800")
     assert (run.status, len(provider.questions)) == (0, 8)

@@ -10,6 +10,8 @@ from pathlib import Path
 from support.app import App
 from support.files import SAFE_ENVIRONMENT, Finished, ProjectFiles
 
+WITH_XDIST = "pytest_evalgate.plugin,xdist.plugin"
+
 # Says what script.json holds for the input: a reply, or a list of replies given in turn.
 SCRIPTED_BOT = """
 import json, os, threading
@@ -52,7 +54,7 @@ class Project(ProjectFiles):
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
             "HOME": str(root.parent),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-            "PYTEST_PLUGINS": "pytest_evalgate.plugin,xdist.plugin",
+            "PYTEST_PLUGINS": "pytest_evalgate.plugin",
         }
         if scripted:
             self.write("bot.py", SCRIPTED_BOT)
@@ -97,6 +99,8 @@ class Project(ProjectFiles):
             return self.finish(self.start(*command, out=out, **options), out)
 
     def pytest(self, *args, **options):
+        if "-n2" in args:  # loading xdist adds a tenth to each run
+            options["PYTEST_PLUGINS"] = WITH_XDIST
         return self.run("pytest", *args, **options)
 
     def gate(self, *args, **options):
