@@ -51,6 +51,7 @@ def shop(project):
 
 
 def record(shop, answer=lambda text: PROMPT):
+    """Commit a baseline that was made in this process. `answer` stands in for bot.py; None uses `target`."""
     app = shop.in_process()
     app.answer = answer
     app.record()

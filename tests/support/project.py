@@ -99,7 +99,7 @@ class Project(ProjectFiles):
             return self.finish(self.start(*command, out=out, **options), out)
 
     def pytest(self, *args, **options):
-        if "-n2" in args:  # loading xdist adds a tenth to each run
+        if any(arg.startswith("-n") for arg in args):  # loading xdist adds a tenth to each run
             options["PYTEST_PLUGINS"] = WITH_XDIST
         return self.run("pytest", *args, **options)
 
