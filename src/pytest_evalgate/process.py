@@ -6,6 +6,7 @@ The exceptions act only while Python exits. Ruff keeps `gc`, `atexit`, `signal`,
 
 import atexit
 import csv
+import inspect
 import logging
 import os
 import signal
@@ -32,7 +33,7 @@ class Patch(NamedTuple):
 
 @contextmanager
 def patched(owner: object, name: str, replacement: object) -> Iterator[None]:
-    original = getattr(owner, name)
+    original = inspect.getattr_static(owner, name)  # `getattr` would bind a class method
     setattr(owner, name, replacement)
     try:
         yield

@@ -20,6 +20,7 @@ from pytest_evalgate.llm.replay import Replay
 from pytest_evalgate.llm.timer import Clock
 from pytest_evalgate.llm.transports.registry import intercepting
 from pytest_evalgate.project import Project
+from pytest_evalgate.runner.pydantic_lock import one_model_build_at_a_time
 from pytest_evalgate.stopping import StopSignal
 from pytest_evalgate.store.cache import ResponseCache
 from pytest_evalgate.store.database import Database
@@ -133,5 +134,6 @@ def open_run(project: Project, options: RunOptions, limiter: Limiter | None = No
         context = RunContext(project, options, database, limiter)
         stack.enter_context(project.importable())
         stack.enter_context(intercepting(context.interceptor))
+        stack.enter_context(one_model_build_at_a_time())
         stack.enter_context(process.hard_exit_never_zero(status_instead=EXIT_TRY_AGAIN))
         yield context
