@@ -36,6 +36,31 @@ def test_attempts_that_meet_a_new_model_together_build_it_once(app):
     assert builds == [str]
 
 
+def test_a_model_is_not_taken_for_its_parent_while_it_is_built():
+    parts = ("__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__")
+    inherited = []
+
+    def look_during_the_build(source, handler):
+        inherited.append([part for part in parts if part not in vars(Answer)])
+        return handler(source)
+
+    class Answer(BaseModel, defer_build=True):
+        text: Annotated[str, GetPydanticSchema(look_during_the_build)]
+
+    with one_model_build_at_a_time():
+        assert Answer(text="ok").model_dump() == {"text": "ok"}
+    assert inherited == [[]]
+
+
+def test_a_models_other_attributes_can_still_be_deleted():
+    class Answer(BaseModel):
+        def shout(self): ...
+
+    with one_model_build_at_a_time():
+        del Answer.shout
+    assert not hasattr(Answer, "shout")
+
+
 def test_a_rebuild_still_finds_the_types_of_the_function_that_asks_for_it():
     class Order(BaseModel):
         cake: "Cake"

@@ -1,19 +1,22 @@
-"""Keep our threads from building one pydantic model at the same time.
+"""Make it safe for our threads to meet a new pydantic model at the same time.
 
-The providers' SDKs build their models on first use. Before 2.14, pydantic does that with no lock, and a thread that
-loses the race gets an error or an empty reply.
+The providers' SDKs build their models on first use. Before pydantic 2.14, a thread that uses a model while another
+builds it gets an error or an empty reply.
 """
 
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import pydantic
 from pydantic import BaseModel
 
 from pytest_evalgate import process
+
+# What stands in for a model's schema, validator and serializer until it is built. Using one starts the build.
+PLACEHOLDER_TYPES = ("MockCoreSchema", "MockValSer")
 
 
 def pydantic_has_its_own_lock() -> bool:
@@ -26,7 +29,11 @@ def one_model_build_at_a_time() -> Iterator[None]:
     if pydantic_has_its_own_lock():
         yield
         return
+    with _builds_locked(), _placeholders_kept():
+        yield
 
+
+def _builds_locked() -> AbstractContextManager[None]:
     original_rebuild = vars(BaseModel)["model_rebuild"].__func__
     lock = threading.RLock()  # one build may start another
     this_process = os.getpid()
@@ -38,5 +45,15 @@ def one_model_build_at_a_time() -> Iterator[None]:
         with lock if os.getpid() == this_process else nullcontext():
             return original_rebuild(model, _parent_namespace_depth=depth, **options)
 
-    with process.patched(BaseModel, "model_rebuild", classmethod(rebuild)):
-        yield
+    return process.patched(BaseModel, "model_rebuild", classmethod(rebuild))
+
+
+def _placeholders_kept() -> AbstractContextManager[None]:
+    """A build starts by deleting them. Other threads would then use the parent class's, and not wait for the lock."""
+
+    def delete_attribute(model: type[BaseModel], name: str) -> None:
+        value = vars(model).get(name)
+        if type(value).__name__ not in PLACEHOLDER_TYPES:
+            type.__delattr__(model, name)
+
+    return process.patched(type(BaseModel), "__delattr__", delete_attribute)
