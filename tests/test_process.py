@@ -82,6 +82,7 @@ async def answer(text):
 def test_a_stuck_process_pool_does_not_hold_up_the_exit(project):
     program = """
 pool = ProcessPoolExecutor(1)
+pool.submit(int).result()  # starting its process can block the loop for longer than the timeout
 
 async def answer(text):
     if text == "case-0":
