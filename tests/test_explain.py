@@ -4,12 +4,17 @@ import json
 import re
 import shlex
 import sqlite3
+import sys
+import threading
 from contextlib import closing
 
 import pytest
 from support.project import HTTP_BOT
 
+from pytest_evalgate.explain.app_process import AppProcess
+from pytest_evalgate.explain.launch import Command, Request
 from pytest_evalgate.explain.scratch import ScratchCopy
+from pytest_evalgate.runner.context import RunOptions
 
 PROMPT = "Hampers need 48 hours of notice.\nDelivery is never free.\nWe open at 9.\n"
 TIDIED = "We open at 9 sharp.\nDelivery is never free.\nHampers need some notice.\n"
@@ -177,6 +182,22 @@ def test_a_job_that_is_cancelled_during_blame_keeps_its_verdict_and_leaves_no_co
     run = shop.run("sh", "-c", "GATE=$$ exec pytest --evalgate --evalgate-blame", TMPDIR=str(tmp_path / "temp"))
     assert (run.ending, "Blame was interrupted" in run.out) == (("regressed", 1), True)
     assert list((tmp_path / "temp").iterdir()) == []
+
+
+def test_an_interrupt_as_the_watchdog_starts_leaves_nothing_for_python_to_wait_for(shop, monkeypatch):
+    timers = []
+
+    def start_and_interrupt(timer):
+        threading.Thread.start(timer)
+        timers.append(timer)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Timer, "start", start_and_interrupt)
+    silent = Command([sys.executable, "-c", "input()"], shop.root, shop.env)
+    app = AppProcess(ScratchCopy(shop.root), lambda in_copy: silent, patience=5)
+    with closing(app), pytest.raises(KeyboardInterrupt):
+        next(app.ask({}, Request((), RunOptions())))
+    assert [(timer.finished.is_set(), timer.daemon) for timer in timers] == [(True, True)]
 
 
 def test_coverage_leaves_the_verdict_and_history_alone_and_is_replayed(shop, provider):

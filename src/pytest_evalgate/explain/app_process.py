@@ -103,8 +103,9 @@ class AppProcess:
     def _read_line(self, child: subprocess.Popen[bytes]) -> bytes:
         assert child.stdout is not None
         watchdog = threading.Timer(self._patience, self.kill)
-        watchdog.start()
+        watchdog.daemon = True  # an interrupt may skip the cancel, and Python must not wait for it at exit
         try:
+            watchdog.start()
             return bytes(child.stdout.readline())
         finally:
             watchdog.cancel()
