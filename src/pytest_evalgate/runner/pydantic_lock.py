@@ -7,7 +7,7 @@ builds it gets an error or an empty reply.
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import pydantic
@@ -41,15 +41,17 @@ def _builds_locked() -> AbstractContextManager[None]:
     def rebuild(model: type[BaseModel], /, *, _parent_namespace_depth: int = 2, **options: Any) -> Any:
         # Pydantic looks up type names in its caller's frame, which is now one further away.
         depth = _parent_namespace_depth + 1 if _parent_namespace_depth > 0 else 0
-        # In a forked child, the thread that held the lock isn't there to release it.
-        with lock if os.getpid() == this_process else nullcontext():
+        is_a_forked_child = os.getpid() != this_process
+        if is_a_forked_child:  # the thread that held the lock isn't there to release it
+            return original_rebuild(model, _parent_namespace_depth=depth, **options)
+        with lock:
             return original_rebuild(model, _parent_namespace_depth=depth, **options)
 
     return process.patched(BaseModel, "model_rebuild", classmethod(rebuild))
 
 
 def _placeholders_kept() -> AbstractContextManager[None]:
-    """A build starts by deleting them. Other threads would then use the parent class's, and not wait for the lock."""
+    """A build first deletes the model's placeholders. Other threads would then use its parent's, and not wait."""
 
     def delete_attribute(model: type[BaseModel], name: str) -> None:
         value = vars(model).get(name)
