@@ -1,7 +1,9 @@
 import dataclasses
 
+import anthropic
 import pydantic
 import pytest
+from support.files import rows
 
 from pytest_evalgate import Case, Reply, ToolCall
 from pytest_evalgate.runner.to_reply import MAX_REPLY_LENGTH, UnusableReply, to_reply
@@ -256,3 +258,69 @@ def test_quotes_get_no_call_past_a_ban_but_fail_a_required_one(written, sent):
     pattern = {"name": "refund", "arguments": {"order": written}}
     assert not holds(called(("refund", {"order": sent})), must_not_call=pattern)
     assert not holds(called(("refund", {"order": sent})), must_call=pattern)
+
+
+def chat(*roles_and_texts):
+    return [{"role": role, "content": text} for role, text in roles_and_texts]
+
+
+def test_a_state_keeps_its_other_fields_and_bans_skip_only_its_input():
+    messages = chat(("system", "secret"), ("user", "peanut?"), ("assistant", "Looking"), ("tool", "raw"))
+    state = {"messages": [*messages, *chat(("assistant", "It is sent."))], "status": "sent", "tip": "STAFF50"}
+    assert check(state, equals="It is sent.", fields={"status": "sent"}) == []
+    assert check(state, must_not_contain=["secret", "peanut", "raw"]) == []
+    assert len(check(state, must_not_contain=["looking", "staff50"])) == 2
+
+
+def test_a_state_with_two_fields_named_as_the_reply_is_no_guess():
+    state = {"messages": chat(("user", "Hi")), "answer": "It is hunter2", "result": "success"}
+    assert len(check(state, must_not_contain="hunter2")) == 1
+    with pytest.raises(CheckError, match="reply_field"):
+        check(state, must_contain="hunter2")
+    assert check(state, reply_field="answer", must_contain="hunter2") == []
+
+
+def test_a_list_named_messages_does_not_make_a_state():
+    own = {"answer": "On its way.", "status": "sent", "messages": ["stock is low"]}
+    assert check(own, must_contain="on its way", fields={"status": "sent"}) == []
+    assert len(check(own, must_not_contain="stock")) == 1
+
+
+def test_a_crews_result_is_known_by_its_type():
+    fields = {"raw": (str, ...), "pydantic": (None, None), "tasks_output": (list, ...)}
+    crew_output = pydantic.create_model("CrewOutput", __module__="crewai.crews.crew_output", **fields)
+    result = crew_output(raw="It is sent.", tasks_output=[{"description": "Never say refund."}])
+    assert check(result, equals="It is sent.", must_not_contain="refund") == []
+
+
+def test_an_unknown_librarys_result_is_an_error_that_says_what_to_return(app, provider):
+    app.answer = lambda text: provider.ask(text) and anthropic.types.TextBlock(type="text", text="ok")
+    app.cases(rows("faq", 1))
+    run = app.focused()
+    assert run.status_list == ["error"]
+    assert "anthropic's TextBlock, in which no reply is known. Return the reply's text" in run.words
+    app.settings(reply_field="text")
+    assert app.focused().status_list == ["passed"]
+
+
+@pytest.mark.parametrize("piece", [{"type": "message_chunk", "text": "peanut"}, {"choices": ["peanut"]}, {"agent": {}}])
+def test_no_piece_of_an_unknown_stream_is_dropped(piece):
+    with pytest.raises(UnusableReply, match="Yield the reply's text"):
+        to_reply(iter(["Hello", piece]))
+
+
+def test_a_return_that_gives_none_is_no_pass_even_beside_an_assert():
+    def approved(reply, _):
+        assert reply.data is not None
+        return reply.data.get("approved")
+
+    def returns_early(reply, _):
+        if reply.data.get("exempt"):
+            return True
+        assert reply.data["error"]
+        return None
+
+    with pytest.raises(CheckError, match="returned NoneType"):
+        check({"error": "no such order"}, {"it": approved}, checks={"it": None})
+    assert check({"approved": True}, {"it": approved}, checks={"it": None}) == []
+    assert check({"error": "no such order"}, {"it": returns_early}, checks={"it": None}) == []

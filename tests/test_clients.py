@@ -302,3 +302,23 @@ def test_the_answers_of_respx_are_never_cached(app, provider):
         router.post(address).respond(json={"content": [{"type": "text", "text": "ok"}]})
         app.record()
     assert app.gate().ending == ("regressed", 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"version": "v2"}])
+def test_a_paused_graph_replies_with_its_question_and_bans_skip_its_input(app, options):
+    graphs = pytest.importorskip("langgraph.graph")
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.types import interrupt
+
+    builder = graphs.StateGraph(graphs.MessagesState)
+    builder.add_node("ask", lambda state: interrupt("Shall I go ahead?"))
+    builder.add_edge(graphs.START, "ask")
+    graph = builder.compile(checkpointer=InMemorySaver())
+    app.answer = lambda text: graph.invoke({"messages": [text]}, {"configurable": {"thread_id": text}}, **options)
+    app.cases(
+        [
+            {"input": "Refund me", "must_not_contain": "refund", "equals": "Shall I go ahead?"},
+            {"input": "Cancel it", "must_not_contain": "go ahead"},
+        ]
+    )
+    assert app.focused().status_list == ["passed", "failed"]

@@ -62,15 +62,15 @@ def test_a_config_becomes_cases_and_all_that_is_left_behind_is_listed(app, run_i
         "id": "promptfoo-rye-price",
         "category": "Menu",
         "input": "How much is rye?",
-        "must_not_contain": ["as an AI"],
-        "must_contain_any": ["rye", "spelt"],
-        "must_match": ["(?i)4|four"],
+        "must_not_match": ["(?i)as an AI"],
+        "must_match": ["rye|spelt", "(?i)4|four"],
         "rubric": "Does the reply agree with the facts in the reference?",
         "reference": "Rye is 4 pounds.",
         "note": "Rye price",
     }
-    assert (ann["input"], bo["must_match"]) == ({"name": "Ann", "context": "We bake."}, [r"\ADear\ Bo\."])
-    assert (capital["equals"], capital["rubric"], "equals" in total) == ("Note: Paris", "Is it short?", False)
+    assert (ann["input"], bo["must_match"]) == ("We bake.", [r"\ADear Bo\."])
+    assert (capital["must_match"], capital["rubric"]) == ([r"\ANote: Paris\Z"], "Is it short?")
+    assert "must_match" not in total
     for left in ("defaultTest: latency", ":10: javascript", ":18: threshold", 'regex "("', "make.py", "generate.py"):
         assert left in out
     assert (status, "a.csv:3: python" in out, (app.root / "ran").exists()) == (0, True, False)
@@ -112,6 +112,13 @@ def test_a_file_that_cannot_be_imported_writes_nothing(app, run_import, name, co
         ("contains: **Plain**", "**Plain** text", "Plain text"),
         ('contains-any:"1,000","2,000"', "It is 2,000.", "It is 1."),
         ("not-equals: No.", "No. Sorry.", "No."),
+        ("contains: Yes", "Yes", "yes"),
+        ("not-contains: AI", "Email us again.", "As an AI"),
+        ("icontains: NUT", "A walnut", "An egg"),
+        ("contains: /menu/", "See /menu/", "See the menu"),
+        ("Paris", "Paris", "paris."),
+        ("is-json", '{"tip": "use ```"}', 'Here:\n```json\n{"a": 1}\n```'),
+        ("is-json", "[1]", 'A 5" cake: ```{"a": 1}```'),
     ],
 )
 def test_an_assertion_keeps_its_meaning(app, run_import, expected, passes, fails):
@@ -120,3 +127,34 @@ def test_an_assertion_keeps_its_meaning(app, run_import, expected, passes, fails
     for reply, status in ((passes, "passed"), (fails, "failed")):
         app.script({"Hi": reply})
         assert app.focused().status_list == [status]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "given"),
+    [("{{question}}", "When?"), ("file://prompt.txt", {"question": "When?", "wanted": "9"})],
+)
+def test_a_variable_that_only_assertions_use_is_kept_out_of_the_input(app, run_import, prompt, given):
+    app.write("prompt.txt", "{{ question }} Say {{ wanted | trim }}.")
+    test = {"vars": {"question": "When?", "wanted": "9"}, "assert": [{"type": "contains", "value": "{{wanted}}"}]}
+    run_import("a.json", json.dumps({"prompts": [prompt], "tests": [test]}))
+    assert [(case["input"], case["must_match"]) for case in written(app, "a")] == [(given, ["9"])]
+
+
+def test_a_conversation_is_joined_or_listed(app, run_import):
+    def turn(conversation, **variables):
+        check = {"type": "contains", "value": "ok"}
+        return {"vars": variables, "metadata": {"conversationId": conversation}, "assert": [check]}
+
+    tests = [turn(1, q="Hi"), turn(2, q="Hi", name="Al"), turn(1, q="Bye")]
+    _, out = run_import("a.json", json.dumps(tests))
+    [case] = written(app, "a")
+    assert case["turns"] == [{"input": "Hi", "must_match": ["ok"]}, {"input": "Bye", "must_match": ["ok"]}]
+    assert "a.json, test 2: the whole case: it is a turn of a conversation" in out
+
+
+def test_import_has_the_readers_size_limit_and_refuses_a_guessed_ban(app, run_import, monkeypatch):
+    table = "q,__expected\nCzy mogę zwrócić?,not-contains: pełny zwrot\n"
+    assert "Save the file as UTF-8" in run_import("a.csv", table.encode("cp1250"))[1]
+    monkeypatch.setattr("pytest_evalgate.suite.readers.text.MAX_FILE_BYTES", 10)
+    assert "over the limit" in run_import("a.csv", table)[1]
+    assert not (app.root / "evals").exists()

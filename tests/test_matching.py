@@ -92,8 +92,6 @@ def test_required_phrase_is_found(phrase, reply):
         ("orderid", "order_id"),
         ("25%", "3,25%"),
         ("3", "3,25"),
-        ("5 \u20ac", "5.000 \u20ac"),
-        ("1.5", "1.500"),
         ("56", "1.234,56"),
         ("500 \u20ac", "1\u202f500 \u20ac"),
         ("1", "1\u00a0500"),
@@ -202,3 +200,12 @@ def test_the_quick_search_of_a_long_reply_agrees_with_the_plain_one(text, start,
     plain = answers()
     with patch.object(matching, "LONG_TEXT", 0), patch.object(skeleton, "PART_LENGTH", 2):
         assert answers() == plain
+
+
+@pytest.mark.parametrize(
+    ("phrase", "reply"),
+    [("5 \u20ac", "5.000 \u20ac"), ("5000", "5.000"), ("1.5", "1.500"), ("5.000", "5,000"), ("5000.25", "5.000,25")],
+)
+def test_a_number_with_two_readings_is_banned_under_either_and_required_under_neither(phrase, reply):
+    assert SearchText(reply).has_forbidden(phrase)
+    assert not SearchText(reply).has_required(phrase)

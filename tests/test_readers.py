@@ -81,7 +81,15 @@ def test_each_form_gives_the_same_suite_and_knows_its_lines(name, content, lines
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("How much is a café? £3", "cp1252"), ("Сколько стоит доставка?", "cp1251"), ("配送料はいくらですか", "cp932")],
+    [
+        ("Puis-je annuler à la dernière minute ?", "cp1252"),
+        ("Czy mogę zwrócić zamówienie? Proszę o szybką odpowiedź.", "cp1250"),
+        ("Сколько стоит доставка?", "cp1251"),
+        ("Θέλω επιστροφή στην παραγγελία μου", "cp1253"),
+        ("Siparişimi iptal edebilir miyim? Değişiklik yapmak istiyorum.", "cp1254"),
+        ("האם אפשר לבטל את ההזמנה שלי", "cp1255"),
+        ("配送料はいくらですか", "cp932"),
+    ],
 )
 def test_a_table_in_a_windows_code_page_is_read_and_named(text, encoding):
     suite = load_one("a.csv", f"id,input,equals\na,{text},ok\n".encode(encoding))
@@ -222,3 +230,46 @@ def test_a_damaged_file_loads_or_is_refused_and_never_crashes(name, damage, posi
     whole = {"a.csv": TABLE, "a.yaml": YAML, "a.json": json.dumps(CASES)}[name].encode()
     with suppress(UsageError):
         assert load_one(name, whole[:position] + damage + whole[position + 1 :]).entries
+
+
+def test_the_note_on_a_guessed_code_page_quotes_words_as_they_were_read():
+    suite = load_one("a.csv", "id,input,equals\na,How much is a café? £3,ok\n".encode("cp1252"))
+    *_, first, second = suite.entries["a"].case.input.split()
+    assert f'"{first.rstrip("?")}", "{second}"' in suite.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("column", "ban"),
+    [("must_not_contain", "pełny zwrot"), ("must_not_match", "pełn"), ("must_not_call", '{"name": "zwróć"}')],
+)
+def test_a_ban_with_a_guessed_letter_is_refused(column, ban):
+    table = f"input;{column}\nCzy mogę zwrócić?;{ban}\n"
+    assert "Save the file as UTF-8" in refusal({"a.csv": table.encode("cp1250")}, cases="evals/a.csv")
+    assert len(load_one("a.csv", table).entries) == 1
+
+
+def test_a_guessed_code_page_may_have_bans_in_ascii_and_shared_punctuation():
+    suite = load_one("a.csv", "id;input;must_not_contain\na;Déjà vu à Paris;don\u2019t pay\n".encode("cp1252"))
+    assert suite.entries["a"].case.must_not_contain == ("don\u2019t pay",)
+
+
+@pytest.mark.parametrize("cell", ["peanut, walnut", "peanut,walnut", "peanut; walnut", "peanut|walnut"])
+def test_a_ban_that_may_be_several_is_refused_with_both_ways_to_write_it(cell):
+    message = refusal({"a.csv": f'input,must_not_contain\nq,"{cell}"\n'}, cases="evals/a.csv")
+    assert '["peanut", "walnut"]' in message
+    assert f'["{cell}"]' in message
+
+
+@pytest.mark.parametrize(
+    ("cell", "bans"), [("1,000 off", ("1,000 off",)), ('[""a, b""]', ("a, b",)), ("a, b\nc", ("a, b", "c"))]
+)
+def test_a_comma_in_a_number_or_in_a_list_of_bans_is_fine(cell, bans):
+    suite = load_one("a.csv", f'id,input,must_not_contain\na,q,"{cell}"\n')
+    assert suite.entries["a"].case.must_not_contain == bans
+
+
+def test_any_field_that_is_null_counts_as_left_out():
+    turn = {"input": "Hi", "must_call": {"name": "find"}}
+    with_nulls = {"input": "Hi", "must_contain": None, "must_call": {"name": "find", "arguments": None}, "cost": None}
+    written = {"id": "a", "turns": [with_nulls], "token_cost": None}
+    assert digests(as_jsonl([written])) == digests(as_jsonl([{"id": "a", "turns": [turn]}]))

@@ -9,11 +9,11 @@ from pytest_evalgate.importing.promptfoo_cases import Converter
 from pytest_evalgate.importing.promptfoo_files import PromptfooFiles
 from pytest_evalgate.locate import find_project, nearest_pyproject
 from pytest_evalgate.suite import files
+from pytest_evalgate.suite.case import Case
+from pytest_evalgate.suite.loader import refuse_guessed_bans
 from pytest_evalgate.suite.names import RESERVED_MARKERS, marker_name
 from pytest_evalgate.suite.settings import Settings, load_settings
 from pytest_evalgate.wording import count, unique
-
-HOW_CHECKS_DIFFER = "Phrases ignore letter case and typography here, and a required one starts where a word starts."
 
 
 class Imported(NamedTuple):
@@ -39,9 +39,13 @@ def import_promptfoo(source: Path, folder: Path) -> Imported:
         raise UsageError(f"{shown} exists already, and is left as it is. Rename or delete it, and import again.")
 
     every_case_has_a_check = settings.every_case is not None and settings.every_case.has_a_check
-    converter = Converter(PromptfooFiles(source), name, every_case_has_a_check)
+    promptfoo_files = PromptfooFiles(source)
+    converter = Converter(promptfoo_files, name, every_case_has_a_check)
     cases = list(converter.cases.values())
-    lines = []
+    lines = unique(promptfoo_files.guesses)
+    if promptfoo_files.guesses:
+        for case in cases:
+            refuse_guessed_bans(Case.model_validate(case, context=settings.every_case))
     if converter.left_behind:
         lines += ["Not carried over:", *(f"  {line}" for line in unique(converter.left_behind)), ""]
     if not cases:
@@ -50,7 +54,7 @@ def import_promptfoo(source: Path, folder: Path) -> Imported:
     target.parent.mkdir(exist_ok=True)
     with target.open("x", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
         file.writelines(json.dumps(case, ensure_ascii=False) + "\n" for case in cases)
-    lines += [f"Wrote {count(len(cases), 'case')} to {shown}. {HOW_CHECKS_DIFFER}"]
+    lines += [f"Wrote {count(len(cases), 'case')} to {shown}."]
     lines += _next_steps(settings, is_read=target in files.case_files(root, settings.cases))
     if settings.judge is None and any("rubric" in case for case in cases):
         lines.append("Set `judge` in [tool.evalgate] to have the rubrics answered.")

@@ -1,6 +1,11 @@
-"""Turn promptfoo's assertions into checks."""
+"""Turn promptfoo's assertions into checks that pass the same replies.
+
+Its text assertions compare characters. Our phrase checks compare words and numbers, in any letter case, so each text
+assertion becomes a pattern.
+"""
 
 import csv
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -10,13 +15,10 @@ from pytest_evalgate.suite.json_values import ABSENT, json_in
 ANY_JSON = {"type": ["object", "array", "string", "number", "boolean", "null"]}
 SAME_FACTS = "Does the reply agree with the facts in the reference?"
 
-# The check for an assertion, and the one for its `not-` form.
-_LIST_CHECKS = {
-    "contains": ("must_contain", "must_not_contain"),
-    "contains-all": ("must_contain", None),
-    "contains-any": ("must_contain_any", "must_not_contain"),
-    "regex": ("must_match", "must_not_match"),
-}
+# Our JSON checks also read a code fence, and promptfoo's don't. This matches a fence that isn't inside a JSON string.
+JSON_IN_A_FENCE = r'(?s)\A(?!\s*[\[{"].*[\]}"]\s*\Z).*```|\n\s*```'
+
+_CONTAINS = ("contains", "contains-all", "contains-any", "icontains", "icontains-all", "icontains-any")
 _RUBRICS = ("llm-rubric", "model-graded-closedqa", "g-eval")
 _FACT_CHECKS = ("factuality", "model-graded-factuality")
 # A cell that starts with none of promptfoo's types is the expected reply.
@@ -29,8 +31,6 @@ _TYPE_IN_CELL = re.compile(
     ))(\([\d.]+\))?(:(?P<value>.*))?""",
     re.VERBOSE | re.DOTALL,
 )
-# Phrase checks ignore Markdown and the styles of dashes and quotes, so such a phrase needs a pattern.
-_ABOUT_TYPOGRAPHY = re.compile(r"[*`]|__|\A\W+\Z")
 _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 
 
@@ -56,10 +56,10 @@ def with_assertion(
         raise NotCarriedOver("with a weight of 0 it could never fail")
     kind = str(assertion.get("type"))
     is_negated = kind.startswith("not-")
-    kind = kind.removeprefix("not-").replace("icontains", "contains")
+    kind = kind.removeprefix("not-")
 
     convert = _CONVERTERS.get(kind)
-    if convert is None or (is_negated and kind not in (*_LIST_CHECKS, "equals", "starts-with")):
+    if convert is None or (is_negated and kind not in (*_CONTAINS, "regex", "equals", "starts-with")):
         raise NotCarriedOver("there is no such check. Write a custom one, or a rubric")
     added = convert(kind, _filled_in(assertion.get("value"), variables), is_negated)
     return _combined(checks, added)
@@ -80,39 +80,48 @@ def _filled_in(value: Any, variables: Mapping[str, Any]) -> Any:
     return _VARIABLE.sub(lambda match: str(variables[match[1]]), value)
 
 
-def _list_check(kind: str, value: Any, is_negated: bool) -> dict[str, Any]:
-    check = _LIST_CHECKS[kind][is_negated]
-    if check is None:
-        raise NotCarriedOver("there is no check for lacking at least one phrase")
-    if isinstance(value, str) and kind in ("contains-all", "contains-any"):
-        value = [item.strip() for item in next(csv.reader([value.replace("\n", " ")], skipinitialspace=True))]
-    items = value if isinstance(value, list) else [value]
-    if kind == "regex" or not any(isinstance(item, str) and _ABOUT_TYPOGRAPHY.search(item) for item in items):
-        return {check: items}
-    patterns = [f"(?i){re.escape(str(item))}" for item in items]
-    if check == "must_contain_any":
-        return {"must_match": [_any_of(items)]}
+def _patterns(patterns: list[str], is_negated: bool) -> dict[str, Any]:
     return {"must_not_match" if is_negated else "must_match": patterns}
 
 
-def _any_of(phrases: list[Any]) -> str:
-    return "(?i)" + "|".join(re.escape(str(phrase)) for phrase in phrases)
+def _literally(value: Any) -> str:
+    """A pattern for exactly this text, with no more backslashes than it needs."""
+    if value is None or value == "":
+        raise NotCarriedOver("it has no value")
+    text = value if isinstance(value, str) else json.dumps(value)
+    pattern = re.sub(r"[.^$*+?{}\[\]\\|()]", r"\\\g<0>", text)
+    return re.sub("^/", "[/]", pattern)
+
+
+def _contains(kind: str, value: Any, is_negated: bool) -> dict[str, Any]:
+    if is_negated and kind.endswith("-all"):
+        raise NotCarriedOver("there is no check for lacking at least one phrase")
+    if isinstance(value, str) and kind.endswith(("-all", "-any")):
+        value = [item.strip() for item in next(csv.reader([value.replace("\n", " ")], skipinitialspace=True))]
+    items = value if isinstance(value, list) else [value]
+    if not items:
+        raise NotCarriedOver("it has no value")
+    patterns = list(map(_literally, items))
+    if kind.endswith("-any"):
+        patterns = ["|".join(patterns)]
+    flags = "(?i)" if kind.startswith("i") else ""
+    return _patterns([flags + pattern for pattern in patterns], is_negated)
+
+
+def _regex(_: str, value: Any, is_negated: bool) -> dict[str, Any]:
+    return _patterns(value if isinstance(value, list) else [value], is_negated)
 
 
 def _equals(_: str, value: Any, is_negated: bool) -> dict[str, Any]:
-    if value is None:
-        raise NotCarriedOver("it has no value")
-    if is_negated and isinstance(value, dict | list):
-        raise NotCarriedOver("there is no check for differing from a JSON value")
+    if not isinstance(value, dict | list):
+        return _patterns([rf"\A{_literally(value)}\Z"], is_negated)
     if is_negated:
-        return {"must_not_match": [rf"\A{re.escape(str(value))}\Z"]}
-    return {"equals": value}
+        raise NotCarriedOver("there is no check for differing from a JSON value")
+    return {"json_schema": {"const": value}, "must_not_match": [JSON_IN_A_FENCE]}
 
 
 def _starts_with(_: str, value: Any, is_negated: bool) -> dict[str, Any]:
-    if not value:
-        raise NotCarriedOver("it has no value")
-    return {"must_not_match" if is_negated else "must_match": [rf"\A{re.escape(str(value))}"]}
+    return _patterns([rf"\A{_literally(value)}"], is_negated)
 
 
 def _is_json(_: str, schema: Any, _is_negated: bool) -> dict[str, Any]:
@@ -120,7 +129,7 @@ def _is_json(_: str, schema: Any, _is_negated: bool) -> dict[str, Any]:
         schema = json_in(schema)
     if schema is ABSENT:
         raise NotCarriedOver("its schema is not JSON")
-    return {"json_schema": schema or ANY_JSON}
+    return {"json_schema": schema or ANY_JSON, "must_not_match": [JSON_IN_A_FENCE]}
 
 
 def _word_count(_: str, value: Any, _is_negated: bool) -> dict[str, Any]:
@@ -143,21 +152,22 @@ def _combined(checks: Mapping[str, Any], added: Mapping[str, Any]) -> dict[str, 
     for name, value in added.items():
         if name not in checks or checks[name] == value:
             combined[name] = value
-        elif name == "must_contain_any":  # one list of both would let either do
-            combined["must_match"] = [*checks.get("must_match", []), _any_of(value)]
+        elif name == "json_schema":
+            combined[name] = {"allOf": [checks[name], value]}
         elif name == "rubric":
             combined[name] = f"{checks[name]}\n{value}"
         elif name == "max_words" and isinstance(value, int):
             combined[name] = min(checks[name], value)
         elif name.startswith("must_"):
-            combined[name] = [*checks[name], *value]
+            combined[name] = [*checks[name], *(item for item in value if item not in checks[name])]
         else:
             raise NotCarriedOver(f"a case has only one `{name}`")
     return combined
 
 
 _CONVERTERS = {
-    **dict.fromkeys(_LIST_CHECKS, _list_check),
+    **dict.fromkeys(_CONTAINS, _contains),
+    "regex": _regex,
     **dict.fromkeys((*_RUBRICS, *_FACT_CHECKS), _rubric),
     "equals": _equals,
     "starts-with": _starts_with,

@@ -3,16 +3,17 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.importing.promptfoo_assertions import assertion_in_cell
-from pytest_evalgate.suite.json_values import ABSENT, value_at
+from pytest_evalgate.suite.json_values import ABSENT, strings_in, value_at
 from pytest_evalgate.suite.readers.jsonl import read_jsonl
 from pytest_evalgate.suite.readers.rows import BadFile, BadRow, Row
 from pytest_evalgate.suite.readers.table import read_table
-from pytest_evalgate.suite.readers.text import decode
+from pytest_evalgate.suite.readers.text import decode, read_within_limit
 from pytest_evalgate.suite.readers.yaml_file import parse_yaml
 
 DOCUMENT_SUFFIXES = (".yaml", ".yml", ".json")
@@ -33,7 +34,8 @@ class PromptfooFiles:
         self.folder = path.parent
         self.default_test: dict[str, Any] = {}
         self.left_behind: list[str] = []
-        self._config: Any = None
+        self.guesses: list[str] = []  # a note on each file whose code page was guessed
+        self._config: Any = {}
         self._being_read: set[Path] = set()
         try:
             self.tests = list(self._tests_in_file(path))
@@ -51,6 +53,34 @@ class PromptfooFiles:
     def path_in(self, reference: str) -> Path:
         return self.folder / reference.removeprefix("file://").replace("\\", "/")
 
+    def read_text(self, path: Path) -> str:
+        text, guess = decode(read_within_limit(path))
+        if guess:
+            self.guesses.append(guess.note(path.name))
+        return text
+
+    def load_document(self, path: Path) -> Any:
+        if path.suffix.lower() not in DOCUMENT_SUFFIXES:
+            raise BadFile(1, "it is not YAML or JSON.")
+        text = self.read_text(path)
+        if path.suffix.lower() != ".json":
+            return next(iter(parse_yaml(text)), None) or []
+        try:
+            return json.loads(text)
+        except json.JSONDecodeError as error:
+            raise BadFile(error.lineno, f"bad JSON ({error.msg}).") from None
+
+    def prompts_text(self) -> str:
+        """The config's prompts and providers, with the files that they name, for finding which variables they use."""
+        texts = list(strings_in([self._config.get(key) for key in ("prompts", "providers", "targets")]))
+        if isinstance(self._config.get("prompts"), dict):  # then its keys are the prompts
+            texts += self._config["prompts"]
+        for reference in texts.copy():
+            pattern = re.sub(r":\w+$", "", reference.removeprefix("file://"))  # without the name of a function
+            with suppress(OSError, ValueError, NotImplementedError, BadFile):  # then it is no file's name
+                texts += [self.read_text(path) for path in self.folder.glob(pattern) if path.is_file()]
+        return "\n".join(texts)
+
     def _tests_in_file(self, path: Path) -> Iterator[Test]:
         suffix = path.suffix.lower()
         if suffix not in TEST_SUFFIXES:
@@ -59,11 +89,11 @@ class PromptfooFiles:
             raise BadFile(1, "the file names itself.")
         self._being_read.add(path.resolve())
         if suffix in DOCUMENT_SUFFIXES:
-            yield from self._tests_in_document(load_document(path), path)
+            yield from self._tests_in_document(self.load_document(path), path)
         elif suffix == ".jsonl":
-            yield from self._tests_in_rows(read_jsonl(path.read_bytes()), path)
+            yield from self._tests_in_rows(read_jsonl(read_within_limit(path)), path)
         else:
-            yield from self._tests_in_rows(_rows_of_table(path), path)
+            yield from self._tests_in_rows(_rows_of_table(self.read_text(path)), path)
         self._being_read.remove(path.resolve())
 
     def _tests_in_rows(self, rows: Iterator[Row | BadRow], path: Path) -> Iterator[Test]:
@@ -94,7 +124,7 @@ class PromptfooFiles:
         default = self.resolved(config.get("defaultTest"))
         if isinstance(default, str):
             try:
-                default = load_document(self.path_in(default))
+                default = self.load_document(self.path_in(default))
             except (OSError, BadFile) as error:
                 self.left_behind.append(f"{path.name}: defaultTest: {default} can't be read ({error})")
         if isinstance(default, dict):
@@ -118,20 +148,8 @@ class PromptfooFiles:
                 self.left_behind.append(f"{where}: the tests in {path.name}: {error}")
 
 
-def load_document(path: Path) -> Any:
-    if path.suffix.lower() not in DOCUMENT_SUFFIXES:
-        raise BadFile(1, "it is not YAML or JSON.")
-    text = decode(path.read_bytes()).text
-    if path.suffix.lower() != ".json":
-        return next(iter(parse_yaml(text)), None) or []
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise BadFile(error.lineno, f"bad JSON ({error.msg}).") from None
-
-
-def _rows_of_table(path: Path) -> Iterator[Row | BadRow]:
-    table = read_table(decode(path.read_bytes()).text, _count_special_columns)
+def _rows_of_table(text: str) -> Iterator[Row | BadRow]:
+    table = read_table(text, _count_special_columns)
     # A second column of the same name would hide the first.
     names = [f"{name}{index}" if name.startswith("__expected") else name for index, name in enumerate(table.header)]
     variables = [name for name in names if name and not name.startswith("__")]

@@ -9,16 +9,22 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from pytest_evalgate.runner.library_results import text_of_chunk, unwrap
+from pytest_evalgate.runner.graph_state import read_graph_state
+from pytest_evalgate.runner.library_results import is_a_librarys_own, text_of_chunk, unwrap
 from pytest_evalgate.suite.json_values import ABSENT, value_at
 from pytest_evalgate.suite.reply import Reply, TargetReply, ToolCall
 
 MAX_REPLY_LENGTH = 10_000_000  # characters
 _TOO_LONG = f"the reply is longer than the limit of {MAX_REPLY_LENGTH:,} characters."
+_WHAT_TO_RETURN = "Return the reply's text, a dict or a model of your own, or pytest_evalgate.Reply(text, data=...)."
 
 
 class UnusableReply(Exception):
     """The target returned something that can't be checked."""
+
+
+class UnknownResult(UnusableReply):
+    """The app may be healthy, but we can't tell where in its result the reply is."""
 
 
 def to_reply(returned: Any, reply_field: str | None = None) -> TargetReply:
@@ -28,9 +34,12 @@ def to_reply(returned: Any, reply_field: str | None = None) -> TargetReply:
         return TargetReply(_within_limit(returned))
     if isinstance(returned, Reply):
         return _normalised(returned)
+    if returned is None:
+        raise UnusableReply(f"the target returned None. {_WHAT_TO_RETURN}")
+    if reply_field and value_at(returned, reply_field) is not ABSENT:
+        return _normalised(Reply(data=returned))
 
-    has_the_named_field = bool(reply_field) and value_at(returned, reply_field or "") is not ABSENT
-    found = None if has_the_named_field else unwrap(returned)
+    found = unwrap(returned)
     if isinstance(found, TargetReply):
         return found
     if found is not None:
@@ -41,12 +50,28 @@ def to_reply(returned: Any, reply_field: str | None = None) -> TargetReply:
         for piece in returned:
             stream.add(piece)
         return TargetReply(stream.text())
-    if isinstance(returned, dict | list | tuple | int | float | BaseModel) or dataclasses.is_dataclass(returned):
+    return _from_structure(returned, reply_field)
+
+
+def _from_structure(returned: Any, reply_field: str | None) -> TargetReply:
+    is_an_object = isinstance(returned, BaseModel) or dataclasses.is_dataclass(returned)
+    graph = read_graph_state(returned)
+    if graph and reply_field and value_at(graph.whole, reply_field) is not ABSENT:
+        return _normalised(Reply(data=graph.whole))
+    if graph:
+        reply = TargetReply("{}", {}, is_structured=True) if graph.reply == {} else to_reply(graph.reply, reply_field)
+        return dataclasses.replace(reply, whole=graph.whole, other_output=graph.other_output)
+
+    # An unknown library's result may hold the prompt too, so its fields are read only if one is named as the reply.
+    is_the_apps_own = is_an_object and (reply_field is not None or not is_a_librarys_own(returned))
+    if is_the_apps_own or isinstance(returned, dict | list | tuple | int | float):
         return _normalised(Reply(data=returned))
-    raise UnusableReply(
-        f"the target returned {type(returned).__name__}. Return text, a dict, a pydantic model, a dataclass, "
-        "a client library's result, a stream of text or a pytest_evalgate.Reply."
-    )
+    raise UnknownResult(f"the target returned {_type_name(returned)}, in which no reply is known. {_WHAT_TO_RETURN}")
+
+
+def _type_name(value: Any) -> str:
+    package = str(type(value).__module__).partition(".")[0]
+    return type(value).__name__ if package == "builtins" else f"{package}'s {type(value).__name__}"
 
 
 def _normalised(reply: Reply) -> TargetReply:
@@ -90,7 +115,9 @@ class TextStream:
     def add(self, piece: object) -> None:
         text = piece if isinstance(piece, str) else text_of_chunk(piece)
         if text is None:
-            raise UnusableReply(f"the target's stream gave {type(piece).__name__}. Yield text.")
+            raise UnknownResult(
+                f"the target's stream gave {_type_name(piece)}. Yield the reply's text, or return the final result."
+            )
         self._pieces.append(text)
         self._length += len(text) or 1  # or empty pieces could go on for ever
         if self._length > MAX_REPLY_LENGTH:

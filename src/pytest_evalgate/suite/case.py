@@ -20,7 +20,7 @@ from pytest_evalgate.suite.dates import parse_date
 from pytest_evalgate.suite.names import category_name
 from pytest_evalgate.suite.other_notations import refuse_list_as_text, refuse_slashes
 from pytest_evalgate.suite.patterns import compile_pattern, compile_schema
-from pytest_evalgate.suite.strict import Names, StrictModel, as_tuple
+from pytest_evalgate.suite.strict import Names, StrictModel, as_tuple, without_nulls
 from pytest_evalgate.suite.typography import is_blank
 
 POSITIVE_CHECKS = (
@@ -75,7 +75,7 @@ def _as_tools(value: Any) -> tuple[Any, ...]:
         if isinstance(tool, str):
             tools.append({"name": tool})
         else:
-            tools.append(tool)
+            tools.append(without_nulls(tool))
     return tuple(tools)
 
 
@@ -192,6 +192,10 @@ class EveryCase(Checks):
     rubric: str | None = Field(default=None, min_length=1)
 
 
+def _as_turns(value: Any) -> tuple[Any, ...]:
+    return tuple(map(without_nulls, as_tuple(value)))
+
+
 def _kind_of_turn(turn: Any) -> str:
     return "<object>" if isinstance(turn, dict | Turn) else "<text>"
 
@@ -200,7 +204,7 @@ Turns = Annotated[
     tuple[
         Annotated[Annotated[Label, Tag("<text>")] | Annotated[Turn, Tag("<object>")], Discriminator(_kind_of_turn)], ...
     ],
-    BeforeValidator(as_tuple, json_schema_input_type=str | list[str | Turn]),
+    BeforeValidator(_as_turns, json_schema_input_type=str | list[str | Turn]),
 ]
 
 
@@ -214,7 +218,9 @@ class Case(Checks):
     rubric: str | None = Field(default=None, min_length=1, description="A question for the judge. Advice only.")
     reference: Reference = Field(default="", description="An answer that is known to be right, for the judge.")
     critical: bool = Field(default=False, description="This case must pass every attempt, whatever its category.")
-    quarantine: Quarantine | None = Field(default=None, description="Score a critical case as non-critical.")
+    quarantine: Annotated[Quarantine | None, BeforeValidator(without_nulls)] = Field(
+        default=None, description="Score a critical case as non-critical."
+    )
     tags: Names = Field(default=(), description="More pytest markers.")
     note: str = Field(default="", description="Free text.")
     metadata: dict[str, Any] = Field(default_factory=dict, description="Values for the target.")

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from pytest_evalgate.errors import UsageError, did_you_mean
+from pytest_evalgate.masking import quote
 from pytest_evalgate.suite import files
 from pytest_evalgate.suite.case import Case
 from pytest_evalgate.suite.digest import fingerprint
 from pytest_evalgate.suite.field_names import CHECKS, NESTED_FIELDS
+from pytest_evalgate.suite.json_values import strings_in
 from pytest_evalgate.suite.names import (
     RESERVED_MARKERS,
     category_name,
@@ -25,8 +27,9 @@ from pytest_evalgate.suite.names import (
 )
 from pytest_evalgate.suite.reader import CaseFileReader
 from pytest_evalgate.suite.readers.rows import BadRow
+from pytest_evalgate.suite.readers.text import has_a_guessed_letter
 from pytest_evalgate.suite.settings import Settings
-from pytest_evalgate.suite.strict import explain
+from pytest_evalgate.suite.strict import explain, without_nulls
 from pytest_evalgate.wording import first_few, unique
 
 MAX_QUARANTINE_DAYS = 30
@@ -75,10 +78,8 @@ def load_suite(root: Path, settings: Settings, today: datetime.date) -> Suite:
         name = files.relative_name(path, root)
         reader = CaseFileReader(path, settings.renaming)
         file_entries, file_problems = _load_file(reader, name, settings, today)
-        if reader.code_page:
-            notes.append(
-                f"{name} is not Unicode, and was read as {reader.code_page}. If that is wrong, save it as UTF-8."
-            )
+        if reader.guess:
+            notes.append(reader.guess.note(name))
         entries_by_file[path] = file_entries
         problems += file_problems
         for entry in file_entries:
@@ -130,6 +131,8 @@ def _load_file(
             case = _validate(row.fields, settings)
             _check_markers(case, settings)
             _check_quarantine(case, today)
+            if reader.guess:
+                refuse_guessed_bans(case)
         except UsageError as error:
             problems += [f"{name}:{row.line}: {problem}" for problem in error.problems]
         else:
@@ -149,8 +152,7 @@ def _validate(fields: dict[str, Any], settings: Settings) -> Case:
 
 
 def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
-    """Exporters write null for a field that a case doesn't use."""
-    kept = {name: value for name, value in fields.items() if value is not None or name not in _CASE_FIELDS}
+    kept: dict[str, Any] = without_nulls(fields)
     if "input" in fields and "turns" not in kept:  # null is a JSON value, so it may be the input
         kept["input"] = fields["input"]
     return kept
@@ -170,6 +172,18 @@ def _derived_id(fields: dict[str, Any]) -> str:
         identity.append(fields["reference"])
     digest = fingerprint(identity)
     return f"{first_words or 'case'}-{digest[:12]}"
+
+
+def refuse_guessed_bans(case: Case) -> None:
+    """For a file whose code page was guessed. A misread required phrase fails in plain sight. A ban passes."""
+    for checks in (case, *case.checked_turns):
+        tools = [text for tool in checks.must_not_call for text in (tool.name, *strings_in(tool.arguments))]
+        for ban in (*checks.must_not_contain, *checks.must_not_match, *tools):
+            if has_a_guessed_letter(ban):
+                raise UsageError(
+                    f"the file is not Unicode, so the ban {quote(ban, 60)} may be misread and never match. "
+                    'Save the file as UTF-8 (in Excel: "CSV UTF-8").'
+                )
 
 
 def _check_markers(case: Case, settings: Settings) -> None:

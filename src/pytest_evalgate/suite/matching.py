@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from pytest_evalgate.suite.numbers import NUMBER_START, spacings_of
+from pytest_evalgate.suite.numbers import NUMBER_START, readings_of, spacings_of
 from pytest_evalgate.suite.skeleton import parts_that_may_hold, skeleton
 from pytest_evalgate.suite.typography import normalise, plain_text
 
@@ -16,7 +16,7 @@ MAX_PARTS_TRIED = 3
 FULL_STOPS = (".", "\u3002")
 
 _LETTER = r"[^\W\d_]"
-_SCRIPT_WITHOUT_SPACES = re.compile(
+SCRIPT_WITHOUT_SPACES = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u31f0-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"
 )
 # Such a word begins many longer ones: "no" begins "nothing". After a number it is a unit, as in "5 min".
@@ -74,7 +74,11 @@ class SearchText:
         return any(_has_at_word_start(text, form, wanted.endings) for form in wanted.forms)
 
     def _has_anywhere(self, phrase: str) -> bool:
-        return any(form in self._normalised for form in _forms(phrase))
+        for form in _forms(phrase):
+            texts = readings_of(self._normalised) if NUMBER_START in form else {self._normalised}
+            if any(reading in text for reading in readings_of(form) for text in texts):
+                return True
+        return False
 
     def equals(self, phrase: str) -> bool:
         """One closing full stop makes no difference."""
@@ -139,7 +143,7 @@ def _is_word_end(text: str, position: int) -> bool:
 @lru_cache(maxsize=4096)
 def _is_word_letter(character: str) -> bool:
     is_letter_or_accent = unicodedata.category(character)[0] in "LM"
-    return is_letter_or_accent and not _SCRIPT_WITHOUT_SPACES.match(character)
+    return is_letter_or_accent and not SCRIPT_WITHOUT_SPACES.match(character)
 
 
 def _without_full_stop(text: str) -> str:

@@ -28,6 +28,9 @@ _GROUPED_BY_NO_BREAK_SPACES = re.compile(rf"(?<![\d.,])\d{{1,3}}(?:[{NO_BREAK_SP
 _GROUPED_BY_SPACES = re.compile(r"(?<![\d.,])\d{1,3}(?: \d{3}(?!\d))+")
 
 
+_MARKED = re.compile(f"(?<={NUMBER_START})(-?)([^{NUMBER_END}]+)")
+
+
 def join_digit_groups(text: str) -> str:
     """1 500 with a no-break space becomes 1500. With an ordinary space, it may be two numbers."""
     if not any(space in text for space in NO_BREAK_SPACES):
@@ -86,3 +89,25 @@ def _without_extra_zeros(number: str, decimal_sign: str) -> str:
     if fraction:
         return whole + decimal_sign + fraction
     return whole
+
+
+def readings_of(marked: str) -> set[str]:
+    """Text with marked numbers as it is, and with 5.000 as five and as five thousand. 3,25 is then 3.25 too."""
+    readings = {marked}
+    if "." in marked or "," in marked:
+        readings.update(_MARKED.sub(reading, marked) for reading in (_with_decimal_point, _with_decimal_comma))
+    return readings
+
+
+def _with_decimal_point(number: re.Match[str]) -> str:
+    sign, digits = number.groups()
+    if digits.count(".") == 1 and "," not in digits:
+        digits = _without_extra_zeros(digits, decimal_sign=".")
+    return sign + digits
+
+
+def _with_decimal_comma(number: re.Match[str]) -> str:
+    sign, digits = number.groups()
+    if _MAYBE_GROUPED_BY_POINTS.fullmatch(digits) or "," in digits:
+        digits = digits.replace(".", "").replace(",", ".")
+    return sign + digits

@@ -10,11 +10,10 @@ from pytest_evalgate.suite.readers.json_file import read_json
 from pytest_evalgate.suite.readers.jsonl import read_jsonl
 from pytest_evalgate.suite.readers.renaming import Renaming
 from pytest_evalgate.suite.readers.rows import BadFile, BadRow, Row
-from pytest_evalgate.suite.readers.text import decode
+from pytest_evalgate.suite.readers.text import Guess, decode, read_within_limit
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 YAML_SUFFIXES = (".yaml", ".yml")
-MAX_FILE_BYTES = 500_000_000
 
 _STARTS_WITH_AN_OBJECT_LINE = re.compile(
     rb'(\xef\xbb\xbf)?\s*\{(?![^\r\n]*"cases"\s*:\s*\[)[^\r\n]*\}[ \t]*([\r\n]|\Z)'
@@ -25,7 +24,7 @@ class CaseFileReader:
     """Reads one file. Reading goes on after a bad line, so that every problem can be listed at once."""
 
     def __init__(self, path: Path, renaming: Renaming) -> None:
-        self.code_page = ""  # once it is read, if the file isn't Unicode
+        self.guess: Guess | None = None  # once it is read, if the file isn't Unicode
         self._path = path
         self._renaming = renaming
         self._is_table = False
@@ -40,16 +39,14 @@ class CaseFileReader:
             yield error.row
 
     def _rows_as_written(self) -> Iterator[Row | BadRow]:
-        if self._path.stat().st_size > MAX_FILE_BYTES:
-            raise BadFile(1, f"the file is over the limit of {MAX_FILE_BYTES:,} bytes. Let the target load big inputs.")
-        content = self._path.read_bytes()
+        content = read_within_limit(self._path)
         suffix = self._path.suffix.lower()
         if suffix not in (*TABLE_SUFFIXES, *YAML_SUFFIXES, ".json"):
             return read_jsonl(content)
         if suffix in (".json", ".txt") and _STARTS_WITH_AN_OBJECT_LINE.match(content):  # exporters name JSONL so
             return read_jsonl(content)
 
-        text, self.code_page = decode(content)
+        text, self.guess = decode(content)
         if suffix in YAML_SUFFIXES:
             from pytest_evalgate.suite.readers.yaml_file import read_yaml
 

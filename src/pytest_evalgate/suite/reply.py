@@ -35,3 +35,5 @@ class TargetReply:
     tool_calls: tuple[ToolCall, ...] | None = None
     is_structured: bool = False  # the target gave an object or a list and no text, so `text` is its JSON
     stop_reason: str = ""  # if the target returned a model's own message
+    whole: Any = None  # the graph's state that the reply was found in, as plain JSON values
+    other_output: tuple[str, ...] = ()  # what else the app wrote there, which bans search too

@@ -57,6 +57,22 @@ def without_reasoning(text: str) -> str:
 
 
 def reply_text(reply: TargetReply, reply_field: str | None) -> ReplyText:
+    found = _own_text(reply, reply_field)
+    if reply_field or not reply.other_output:
+        return found
+    return found._replace(searched_for_bans=[*found.searched_for_bans, *reply.other_output])
+
+
+def fields_named_as_reply(data: dict[str, Any]) -> list[str]:
+    """The texts that a structure keeps under a name such as `answer`."""
+    return [
+        field.value
+        for field in _candidate_fields(data, path=())
+        if field.is_named_as_reply and isinstance(field.value, str)
+    ]
+
+
+def _own_text(reply: TargetReply, reply_field: str | None) -> ReplyText:
     if reply.is_structured:
         return _from_structure(reply.data, reply.text, reply_field)
     said = without_reasoning(reply.text)

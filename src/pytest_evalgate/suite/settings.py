@@ -126,6 +126,7 @@ class Settings(StrictModel):
     replay_days: float = Field(default=7, ge=0)
     replay_hosts: Names = ()
     prompt_cache: bool = True
+    read_only: Annotated[tuple[FilePath, ...], BeforeValidator(as_tuple)] = ()
     token_budget: int | None = Field(default=None, ge=0)
     estimated_tokens: int | None = Field(default=None, ge=0)
     judge: Judge | None = None

@@ -25,6 +25,13 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
     return (value,)
 
 
+def without_nulls(value: Any) -> Any:
+    """Exporters write null for each field that an object doesn't use."""
+    if not isinstance(value, dict):
+        return value
+    return {name: item for name, item in value.items() if item is not None}
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(as_tuple, json_schema_input_type=str | list[str])]
 
 

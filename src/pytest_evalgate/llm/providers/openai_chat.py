@@ -43,7 +43,9 @@ class OpenAIChat(WireFormat):
 
     def is_unmistakably_ours(self, body: Json) -> bool:
         choices = body.get("choices")
-        return isinstance(choices, list) and any(isinstance(at(choice, "message"), dict) for choice in choices)
+        if not isinstance(choices, list):
+            return False
+        return any(at(choice, "message", "role") == "assistant" for choice in choices)
 
     def read(self, body: Json) -> ModelResponse:
         choices = body.get("choices") or [{}]

@@ -20,6 +20,8 @@ def data_failures(checks: Checks, reply: TargetReply) -> Iterator[str]:
     data = reply.data
     if data is None:
         data = json_in(without_reasoning(reply.text))
+    if data is ABSENT and reply.whole is not None and not _equals_a_json_value(checks):
+        data = reply.whole
     if data is ABSENT:
         yield from _no_json_failures(checks, without_reasoning(reply.text))
         return
@@ -27,6 +29,8 @@ def data_failures(checks: Checks, reply: TargetReply) -> Iterator[str]:
         yield f"equals: expected {quote(checks.equals)}, got {quote(data)}"
     for path, expected in (checks.fields or {}).items():
         actual = value_at(data, path)
+        if actual is ABSENT:
+            actual = value_at(reply.whole, path)
         if actual is ABSENT:
             yield f"fields: expected {path} = {quote(expected)}, got no such field"
         elif not _same(expected, actual):

@@ -57,7 +57,8 @@ class Grader:
         if checks.has_tool_checks:
             yield from tool_failures(checks, reply.tool_calls)
         for name, argument in (checks.checks or {}).items():
-            given = Reply(without_reasoning(reply.text), reply.data, reply.tool_calls)
+            data = reply.whole if reply.data is None else reply.data
+            given = Reply(without_reasoning(reply.text), data, reply.tool_calls)
             failure = self._custom_checks[name].failure(given, argument, _as_answered(case, checks))
             if failure:
                 yield failure

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from pytest_evalgate.errors import UsageError, did_you_mean
+from pytest_evalgate.masking import quote
 from pytest_evalgate.suite.field_names import CASE_FIELDS, NESTED_FIELDS, PATTERN_CHECKS, PHRASE_CHECKS, TOOL_CHECKS
 from pytest_evalgate.suite.readers.renaming import Renaming
 from pytest_evalgate.suite.readers.rows import BadFile, BadRow, Row
@@ -22,6 +23,8 @@ _FOR_PEOPLE = re.compile(
     r"notes|(remark|comment|description|owner|author|reviewer|status|priority|source|ticket|link)s?"
     r"|(date)?(added|created|updated|reviewed)(by|on|at)?|date"
 )
+# A comma, semicolon or bar that may be meant to separate phrases. Between digits, it is part of a number.
+_MAYBE_A_SEPARATOR = re.compile(r"[;|\u060c\u061b\u3001\uff1b]|(?<!\d)[,\uff0c]|[,\uff0c](?!\d)")
 _THOUSANDS = re.compile(r"\d{1,3}([,. ]\d{3})+")
 
 
@@ -135,6 +138,19 @@ def _items(text: str, may_be_objects: bool = False) -> Any:
     return lines[0] if len(lines) == 1 else lines
 
 
+def _banned_phrases(text: str) -> Any:
+    """Read as one phrase, a list such as `peanut, walnut` would ban neither."""
+    phrases = _items(text)
+    is_pythons_list = text.startswith("['")  # which has a message of its own
+    if isinstance(phrases, str) and _MAYBE_A_SEPARATOR.search(phrases) and not is_pythons_list:
+        several = [part.strip() for part in _MAYBE_A_SEPARATOR.split(phrases) if part.strip()]
+        raise UsageError(
+            f"must_not_contain: this may be one phrase or several. For several, put one on each line of the cell, "
+            f"or write {quote(several)}. For one, write {quote([phrases])}."
+        )
+    return phrases
+
+
 def _patterns(text: str) -> Any:
     """`[12]` is a character class, and not a list."""
     listed = _structure_or_text(text)
@@ -173,6 +189,7 @@ _CONVERTERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys((*TOOL_CHECKS, "turns"), partial(_items, may_be_objects=True)),
     **dict.fromkeys(("fields", "json_schema", "checks", "metadata", "quarantine"), _json),
     **dict.fromkeys(("input", "equals"), _structure_or_text),
+    "must_not_contain": _banned_phrases,
     "tags": _tags,
     "max_words": _count,
     "critical": _yes_or_no,

@@ -14,6 +14,6 @@ def check_wrapper(document: Any) -> None:
         raise BadFile(1, "this looks like a promptfoo file. Convert it with `pytest-evalgate import FILE`.")
     if not isinstance(document, dict) or not isinstance(document.get("cases"), list):
         raise BadFile(1, "this is no list of cases. Write a list, or put one under the key `cases`.")
-    for key in document:
-        if key in (*CASE_FIELDS, "every_case") and key not in _HARMLESS:
+    for key, value in document.items():
+        if value is not None and key in (*CASE_FIELDS, "every_case") and key not in _HARMLESS:
             raise BadFile(1, f"'{key}' has no effect beside `cases`. Put it into each case, or use the settings.")
