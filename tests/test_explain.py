@@ -3,16 +3,19 @@
 import json
 import re
 import shlex
+import signal
 import sqlite3
 import sys
 import threading
+import time
 from contextlib import closing
 
 import pytest
 from support.project import HTTP_BOT
 
-from pytest_evalgate.explain.app_process import AppProcess
+from pytest_evalgate.explain.app_process import AppProcess, Patience
 from pytest_evalgate.explain.launch import Command, Request
+from pytest_evalgate.explain.original import Original
 from pytest_evalgate.explain.scratch import ScratchCopy
 from pytest_evalgate.runner.context import RunOptions
 
@@ -194,7 +197,7 @@ def test_an_interrupt_as_the_watchdog_starts_leaves_nothing_for_python_to_wait_f
 
     monkeypatch.setattr(threading.Timer, "start", start_and_interrupt)
     silent = Command([sys.executable, "-c", "input()"], shop.root, shop.env)
-    app = AppProcess(ScratchCopy(shop.root), lambda in_copy: silent, patience=5)
+    app = AppProcess(ScratchCopy(Original(shop.root)), lambda copy: silent, Patience(timeout=5))
     with closing(app), pytest.raises(KeyboardInterrupt):
         next(app.ask({}, Request((), RunOptions())))
     assert [(timer.finished.is_set(), timer.daemon) for timer in timers] == [(True, True)]
@@ -237,18 +240,84 @@ def test_both_stop_at_the_budget(shop, provider):
     assert (run.ending, blamed(run), len(provider.questions)) == (("regressed", 1), [], 8)
 
 
-def test_no_write_to_the_copy_reaches_the_original_even_through_a_link(project):
-    project.write("shared/prompt.md", "shared")
-    project.write("bot/prompts/own.md", "own")
-    (project.root / "bot/linked").symlink_to(project.root / "shared")
-    project.commit()
-    before = {path: path.read_bytes() for path in project.root.rglob("*.md")}
+def test_a_write_to_the_original_is_stopped_and_named_even_if_the_app_hides_it(shop):
+    hidden_write = f"try:\n    open({str(shop.root / 'index.txt')!r}, 'w')\nexcept OSError:\n    pass\n"
+    shop.write("bot.py", hidden_write + READS_AT_IMPORT)
+    shop.write("index.txt", "mine")
+    shop.pytest("--evalgate-coverage").refuses("tried to write index.txt in your project")
+    assert shop.read("index.txt") == "mine"
 
-    copy = ScratchCopy(project.root / "bot")
-    root = copy.in_copy(project.root / "bot")
-    copy.change_to({"../shared/prompt.md": "edited", "linked/new.md": "new", "prompts/own.md": None})
-    assert ((root / "../shared/prompt.md").read_text(), list((root / "prompts").iterdir())) == ("edited", [])
-    copy.change_to({})
-    assert (root / "prompts/own.md").read_text() == "own"
-    copy.delete()
-    assert {path: path.read_bytes() for path in project.root.rglob("*.md")} == before
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_variant_cleans_up_as_a_normal_process_does(shop, tmp_path, interrupted):
+    conftest = """
+import atexit, os, pytest, tempfile, time
+
+def note(word):
+    with open(os.environ["LOG"], "a") as log:
+        log.write(word + " ")
+
+inherited = tempfile.TemporaryDirectory()
+
+@pytest.fixture(scope="session")
+def evalgate_target():
+    import bot
+    assert os.path.isdir(inherited.name)
+    atexit.register(note, "exit")
+    note("up")
+    yield lambda text: note("asked") or time.sleep(int(os.environ["NAP"])) or bot.answer(text)
+    note("down")
+"""
+    temporary_files = "import tempfile\nfolder = tempfile.TemporaryDirectory()\n"
+    if not interrupted:  # Python never finalises what a running thread can reach
+        temporary_files += "file = tempfile.NamedTemporaryFile()\n"
+    shop.write("conftest.py", conftest)
+    shop.write("bot.py", temporary_files + READS_AT_IMPORT)
+    shop.settings(target=None)
+    log = tmp_path / "log"
+    log.touch()
+    (tmp_path / "temp").mkdir()
+    environment = {"TMPDIR": str(tmp_path / "temp"), "LOG": str(log), "NAP": "60" if interrupted else "0"}
+
+    with shop.start("pytest", "--evalgate-coverage", **environment) as child:
+        while interrupted and "asked" not in log.read_text() and child.poll() is None:
+            time.sleep(0.01)
+        if interrupted:
+            child.send_signal(signal.SIGTERM)
+    words = [word for word in log.read_text().split() if word != "asked"]
+    assert child.returncode == (pytest.ExitCode.INTERRUPTED if interrupted else 0)
+    assert words == ["up", "down", "exit"] * max(1, len(words) // 3)
+    assert list((tmp_path / "temp").iterdir()) == []
+
+
+def test_an_edit_that_hangs_the_import_is_unsure(shop):
+    shop.write("bot.py", READS_AT_IMPORT + "import time\nif 'at 10' in PROMPT:\n    time.sleep(900)")
+    shop.settings(timeout=0.5)
+    assert shop.pytest("--evalgate-coverage").status == 0
+    edits = json.loads(shop.read(".evalgate/coverage.json"))["edits"]
+    assert [edit["after"] for edit in edits if edit["result"] == "unsure"] == ["10"]
+
+
+def test_secrets_in_the_quoted_files_are_neither_shown_nor_edited(shop):
+    shop.write("prompt.md", f"{PROMPT}\nCRM_API_KEY=abc-7777-def-8888\n")
+    out = shop.pytest("--evalgate-coverage").out
+    assert "CRM_API_KEY=[masked]" in out
+    assert not re.search("777|888", out + shop.read(".evalgate/coverage.json") + shop.read(".evalgate/report.html"))
+
+    shop.write("bot.py", "answer = lambda text: open('app.env').read().replace('big', '48 hours, free')[:20]")
+    shop.write("app.env", "MODEL=big DB_PASSWORD='old-secret-1234'\n")
+    record(shop)
+    shop.write("app.env", "MODEL=tiny-tiny-tiny DB_PASSWORD='new-secret-1234'\n")
+    run = shop.gate("--evalgate-blame")
+    assert blamed(run)[0][0] == "app.env"
+    assert "-secret-" not in run.out + shop.read(".evalgate/evidence.jsonl")
+
+
+def test_blame_does_not_clear_a_change_that_it_cannot_undo(shop):
+    shop.write("v2.md", TIDIED)
+    record(shop)
+    (shop.root / "prompt.md").unlink()
+    (shop.root / "prompt.md").symlink_to("v2.md")
+    run = shop.gate("--evalgate-blame", "--evalgate-base=HEAD")
+    assert run.data["unexplained"] == {"not proven": ["hamper"]}
+    assert "can't undo the change to prompt.md" in run.words

@@ -139,3 +139,17 @@ def test_fishers_test_gives_the_textbook_values():
     assert 1 / p_value(Samples(5, 0), Samples(0, 5)) == 252
     assert 1 / p_value(Samples(3, 0), Samples(0, 3)) == 20
     assert float(p_value(Samples(7, 2), Samples(1, 8))) == pytest.approx(0.00761, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "sentences"),
+    [
+        ("rules.py", 'RULES = "礼盒需要提前取消。配送免费。"\n', ["礼盒需要提前取消。", "配送免费。"]),
+        ("rules.md", "ยกเลิกได้ล่วงหน้า ส่งฟรีทุกวัน", ["ยกเลิกได้ล่วงหน้า", "ส่งฟรีทุกวัน"]),
+        ("a.j2", "Be kind.\n{# Old rule.\nNever 5 days.\nAsk first. #}\nBe brief.", ["Be kind.", "Be brief."]),
+        ("a.hbs", "Be kind.\n{{!-- Old {{rule}}.\nNever 5 days.\n--}}\nBe brief.", ["Be kind.", "Be brief."]),
+        ("a.liquid", "{% comment %}\nNever 5 days.\n{% endcomment %}\nBe brief.", ["Be brief."]),
+    ],
+)
+def test_coverage_edits_the_sentences_that_reach_the_model_in_any_script(file, text, sentences):
+    assert [mutant.sentence for mutant in mutants_of(file, text)] == sentences

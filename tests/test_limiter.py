@@ -57,12 +57,13 @@ def test_after_a_rejection_only_as_many_go_as_the_provider_took():
     assert states(later) == ["in", "waits"]
 
 
-def test_calls_that_share_a_cached_prompt_wait_for_the_first_and_others_do_not():
-    limiter = new_limiter()
-    sharing = enter(limiter, 3, CALL._replace(prompt_cache_prefix="shared"))
-    assert states(sharing + enter(limiter)) == ["in", "waits", "waits", "in"]
-    limiter.leave(sharing[0])
-    assert states(sharing[1:]) == ["in", "in"]
+def test_a_call_that_hangs_outside_any_attempt_gives_up_its_place():
+    limiter = new_limiter(budget=500)
+    tickets = enter(limiter, 2)
+    limiter.release_older_than(3600)
+    assert states(tickets) == ["in", "waits"]
+    limiter.release_older_than(-1)
+    assert states(tickets) == ["in", "in"]
 
 
 def test_an_attempt_that_timed_out_gives_up_its_place():

@@ -1,5 +1,6 @@
 """Runs that hang, exit or are killed, and what a run leaves of the process."""
 
+import gc
 import importlib
 import signal
 import sys
@@ -90,6 +91,39 @@ async def answer(text):
     return "ok"
 """
     run_with_one_timeout(project, "auto", program)
+
+
+@pytest.mark.parametrize("hang", ["time.sleep(900)", "ThreadPoolExecutor().submit(time.sleep, 900).result()"])
+def test_a_stuck_thread_costs_the_app_none_of_its_buffered_output(project, hang):
+    program = f"""
+log = open("log", "w")
+atexit.register(log.write, "bye")
+
+def answer(text):
+    log.write(text + " ")
+    if text == "case-0":
+        {hang}
+    return "ok"
+"""
+    run_with_one_timeout(project, "auto", program)
+    assert project.read("log") == "case-0 case-1 bye"
+
+
+def test_the_garbage_collector_and_the_exit_are_as_python_has_them(project):
+    bot = """
+import gc, sqlite3
+
+class Store:
+    db = sqlite3.connect("app.db", check_same_thread=False, isolation_level=None)
+
+Store.db.execute("pragma journal_mode=wal")
+Store.db.execute("create table t(x)")
+answer = lambda text: str((gc.isenabled(), gc.get_threshold()))
+"""
+    project.write("bot.py", bot)
+    project.cases([{"input": "q", "equals": str((True, gc.get_threshold()))}])
+    assert project.pytest("evals").status == 0
+    assert [path.name for path in project.root.glob("app.db*")] == ["app.db"]
 
 
 def test_blocking_code_in_an_async_target_times_out(project):

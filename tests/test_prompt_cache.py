@@ -3,6 +3,8 @@
 import json
 import random
 import string
+import threading
+import time
 from collections import Counter
 
 import pytest
@@ -48,7 +50,7 @@ def request(url="https://api.anthropic.com/v1/messages", **body):
 
 def marked_system(cache, **body):
     marked = cache.mark(request(**body))
-    return marked and json.loads(marked.body)["system"]
+    return marked and json.loads(marked)["system"]
 
 
 @pytest.fixture
@@ -166,3 +168,59 @@ def test_a_streamed_reply_of_300_tokens_takes_under_5_kb_of_the_cache(tmp_path):
             replay.keep(asked, state, "slot", response, ModelResponse(), 1.0)
         assert replay.find(asked, states[0], "slot").reading.answer.text == "".join(words)
     assert (tmp_path / "cache").stat().st_size / 100 < 5_000
+
+
+@pytest.mark.parametrize("first_step", ["router", "look-up"])
+@pytest.mark.parametrize("has_a_baseline", [False, True])
+def test_the_others_start_once_the_first_attempts_marked_call_is_answered(app, provider, first_step, has_a_baseline):
+    events = []
+
+    def respond(question, body):
+        if body["system"] != "Route this.":
+            time.sleep(0.1)
+            events.append("answered")
+        return "ok"
+
+    def answer(text):
+        events.append("started")
+        if first_step == "router":
+            provider.ask(text, system="Route this.")
+        else:
+            time.sleep(0.2)
+        return provider.ask(text, system=LONG)
+
+    provider.respond = respond
+    app.calls(provider)
+    app.answer = answer
+    app.cases(rows("hours", 4))
+    if has_a_baseline:
+        app.record()
+    events.clear()
+    assert app.focused().status == 0
+    assert events[:3] == ["started", "answered", "started"]
+
+
+def test_nobody_waits_for_a_short_prompt_that_the_baseline_knows_to_be_the_only_call(app, provider):
+    app.calls(provider)
+    app.settings(timeout=10)
+    app.cases(rows("hours", 4))
+    app.record()
+    everyone = threading.Barrier(4)
+    provider.respond = lambda question, body: f"ok {everyone.wait(5)}"
+    assert app.focused().status == 0
+
+
+def test_a_first_attempt_that_hangs_holds_the_others_only_so_long(app, provider, monkeypatch):
+    monkeypatch.setattr("pytest_evalgate.runner.head_start.MAX_SECONDS", 0.1)
+    other_was_asked = threading.Event()
+
+    def respond(question, body):
+        if question == "hours-1":
+            other_was_asked.set()
+        return "ok" if other_was_asked.wait(10) else "no"
+
+    provider.respond = respond
+    provider.prompt = LONG
+    app.calls(provider)
+    app.cases(rows("hours", 2))
+    assert app.focused().status == 0

@@ -284,3 +284,41 @@ def test_the_evidence_keeps_the_trace_but_never_the_request(app, provider):
     assert len(attempt.trace.data) < 8_100
     assert [(call.outcome, call.stop_reason) for call in attempt.calls] == [("answered", "end_turn")] * 2
     assert "private request" not in app.read(".evalgate/evidence.jsonl")
+
+
+def test_the_apps_own_chat_route_is_no_model_call(app, provider, monkeypatch):
+    monkeypatch.setattr("support.wire.format_for", lambda path: None)
+    app.answer = lambda text: provider.client.post("/api/chat", json={"model": "m", "messages": []}).json()["reply"]
+    app.cases(rows("faq", 2))
+    run = app.record()
+    assert run.usage == (0, 0, 0)
+    assert len(provider.questions) == 10
+    assert "replay_hosts" not in run.words
+
+
+def test_a_tool_ban_is_undecided_if_no_call_of_the_run_has_any_tool(app, provider):
+    app.calls(provider)
+    app.cases(rows("orders", 2, must_not_call="cancel_order") + rows("faq", 1))
+    run = app.focused()
+    assert run.status_list == ["error", "error", "passed"]
+    assert "Return Reply(text, tool_calls=[...])" in run.words
+    assert app.update(accept="no reason excuses it").ending == ("incomplete", 75)
+    assert app.focused(selected=("orders-0",)).status == 0
+
+    app.answer = lambda text: Reply(provider.ask(text), tool_calls=[])
+    assert app.focused().status == 0
+    app.answer = lambda text: provider.ask(text, tools=[{"name": "find"}] if text == "faq-0" else [])
+    assert app.focused().status == 0
+
+
+def test_retries_end_while_another_call_stays_in_flight(app, provider):
+    provider.respond = lambda question, request: Fails(429) if question == "guard" else "ok"
+
+    def answer(text):
+        with provider.client.stream("POST", "/v1/messages", json={"model": "m", "input": text, "stream": True}):
+            return provider.ask("guard")
+
+    app.answer = answer
+    app.cases(rows("faq", 1))
+    assert app.focused().status_list == ["error"]
+    assert provider.questions.count("guard") == 3

@@ -2,6 +2,8 @@
 
 from itertools import count, cycle
 
+import pytest
+
 from pytest_evalgate.explain.blame_search import BlameSearch, BrokenCase
 from pytest_evalgate.explain.change import change_of
 from pytest_evalgate.explain.controls import Controls
@@ -11,14 +13,14 @@ from pytest_evalgate.explain.mutants import mutants_of
 from pytest_evalgate.explain.relevance import CaseClues
 from pytest_evalgate.gate.attempt import Attempt, Outcome
 
-OUTCOMES = {True: Outcome.PASS, False: Outcome.FAIL, None: Outcome.ERROR}
+OUTCOMES = {True: Outcome.PASS, False: Outcome.FAIL, None: Outcome.ERROR, "hangs": Outcome.ERROR}
 NO_CLUES = CaseClues(frozenset(), (), ())
 OLD = " ".join(f"Rule about topic{n} is old." for n in range(20))
 NEW = OLD.replace("old", "new")
 
 
 class FunctionSampler:
-    """Each case is a function of the prompt. None is an error."""
+    """Each case is a function of the prompt. None is an error, and "hangs" is a timeout."""
 
     def __init__(self, prompt, cases):
         self.prompt = prompt
@@ -26,7 +28,8 @@ class FunctionSampler:
 
     def sample(self, variant, names):
         prompt = variant.get("prompt.md", self.prompt)
-        return [Attempt(name, 0, OUTCOMES[self.cases[name](prompt)]) for name in names]
+        results = [(name, self.cases[name](prompt)) for name in names]
+        return [Attempt(name, 0, OUTCOMES[result], timed_out=result == "hangs") for name, result in results]
 
 
 def blame(old=OLD, new=NEW, **cases):
@@ -119,3 +122,27 @@ def test_errors_do_not_make_a_case_count_as_broken():
     controls = Controls(FunctionSampler("", {"a": lambda prompt: None}), {"a": Samples(5, 0)})
     controls.probe({"a": "hours"})
     assert controls.usable(["a"]) == ["a"]
+
+
+@pytest.mark.parametrize("phrase", ["fee is 7", "unrelated"], ids=["guessed", "found in a sweep"])
+def test_an_edit_that_hangs_the_app_costs_two_timeouts_and_is_unsure(phrase):
+    prompt = "The fee is 7. " + " ".join(f"Room {letter} has 2 beds." for letter in "abcdefghij")
+    timeouts = []
+
+    def case(text):
+        if "fee is 8" not in text:
+            return True
+        timeouts.append(text)
+        return "hangs"
+
+    names = [f"case-{n}" for n in range(20)]
+    sampler = FunctionSampler(prompt, dict.fromkeys(names, case))
+    mutants = list(mutants_of("prompt.md", prompt))
+    clues = dict.fromkeys(names, CaseClues(frozenset(), (phrase,), ()))
+    controls = Controls(sampler, dict.fromkeys(names, Samples(5, 0)))
+    search = CoverageSearch(mutants, {"prompt.md": prompt}, clues, controls, sampler)
+    search.run(mutants, lambda function, items: list(map(function, items)))
+
+    unsure = [mutant.edited_sentence for mutant, result in search.results.items() if result.result == "unsure"]
+    assert unsure == ["The fee is 8."]
+    assert len(timeouts) == 2

@@ -59,6 +59,7 @@ def test_every_async_attempt_of_every_run_is_on_one_loop(app, concurrency):
 @pytest.mark.parametrize("kind", ["sync", "async"])
 def test_attempts_run_together(app, kind):
     everyone = threading.Barrier(24)
+    app.settings(prompt_cache=False)  # or the first would be given time to make a call
 
     def answer(text):
         everyone.wait(60)

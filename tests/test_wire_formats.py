@@ -59,7 +59,7 @@ def response_from(path, said=SAID):
 def test_a_whole_and_a_streamed_answer_read_the_same(path):
     whole, events = response_from(path)
     assert request_to(path).model == "m"
-    for answer, outcome, _ in (read_whole(path, whole), read_stream(path, events)):
+    for answer, outcome, *_ in (read_whole(path, whole), read_stream(path, events)):
         assert (outcome, answer.text, answer.tool_calls) == ("answered", SAID.text, [ToolCall(*SAID.tool)])
         assert (answer.tokens.total, answer.tokens.output, is_abnormal(answer.stop_reason)) == (100, 10, False)
 

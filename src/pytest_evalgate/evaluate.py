@@ -42,6 +42,7 @@ def evaluate(project: Project, plan: RunPlan, target: Target, listener: Listener
         cache_file=cache_file(project, plan) if plan.mode.replays else "",
         cache_epoch=cache_epoch(plan),
         has_several_attempts=len(plan.selected) > 1 or plan.mode.writes_baseline or len(first_jobs(plan)) > 1,
+        calls_per_attempt=plan.calls_per_attempt,
     )
     with open_run(project, options) as context:
         evaluation = _Evaluation(plan, context, listener)

@@ -13,10 +13,19 @@ MIN_SECRET_LENGTH = 12
 MIN_PASSWORD_LENGTH = 8  # for a value that mixes letters and digits, and so is no ordinary word or number
 MAX_SECRETS = 1000  # an app may sign each request with a new token
 MASK = "[masked]"
+BLANK = "\U000f0000"  # a private character, which stands for one character of a secret
 
 # People leave slashes in a password unescaped. Digits before a slash are a port.
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)(?!\d+/)([^\s\"']{1,500})@")
 _QUERY_SECRET = re.compile(r"[?&;][\w-]*(?:key|token|secret|password|pwd|auth)=([^&;#\s]+)", re.IGNORECASE)
+_ASSIGNMENT = re.compile(
+    r"""(?<![\w.-])(?P<name>[\w.-]{1,100})["']?[ \t]*(?::[ \t]*\w+[ \t]*=|[=:])[ \t]*
+        (?: "(?P<double>[^"]{1,10000})" | '(?P<single>[^']{1,10000})'
+          | (?P<bare>[^\s"'(){}\[\]]+)[ \t]*(?:\#.*)?\r?$
+        )""",
+    re.VERBOSE | re.MULTILINE,
+)
+_BLANKED = re.compile(f"{BLANK}+")
 _MODEL_VARIABLE = re.compile(r"MODEL(_NAME|_ID)?$", re.IGNORECASE)
 
 
@@ -65,7 +74,8 @@ class _Secrets:
     def _list_spellings(self) -> None:
         spellings: set[str] = set()
         for secret in (*self._from_environment, *self._from_requests):
-            spellings.update(_spellings(secret.strip()))
+            for part in {secret, *secret.splitlines()}:  # a report may quote one line of a private key
+                spellings.update(_spellings(part.strip()))
         # Longest first, since one secret may hold another.
         self._spellings = sorted(spellings, key=len, reverse=True)
 
@@ -89,6 +99,17 @@ def secrets_in_urls(text: str) -> Iterator[str]:
     for value in _QUERY_SECRET.findall(text):
         yield value
         yield unquote(value)
+
+
+def learn_secrets_in(text: str) -> None:
+    """For a file that a report may quote: the values of lines such as `API_KEY=...`, and the passwords in its URLs."""
+    for line in _ASSIGNMENT.finditer(text):
+        value = line["double"] or line["single"] or line["bare"]
+        is_prose = len(value.split()) > 1 and not line["name"].isupper()
+        if _is_secret_name(line["name"]) and not is_prose:
+            learn_secret(value)
+    for secret in secrets_in_urls(text):
+        learn_secret(secret)
 
 
 def _spellings(secret: str) -> list[str]:
@@ -115,7 +136,16 @@ def mask(text: str) -> str:
         text = text.replace(secret, MASK)
     if "@" in text:
         text = _URL_PASSWORD.sub(rf"\1{MASK}@", text)
+    if BLANK in text:
+        text = _BLANKED.sub(MASK, text)
     return text
+
+
+def with_secrets_blanked(text: str) -> str:
+    """The same length of text, so that it can be cut at the original's positions. `mask` then finishes each piece."""
+    for secret in _secrets.known():
+        text = text.replace(secret, BLANK * len(secret))
+    return _URL_PASSWORD.sub(lambda url: f"{url[1]}{BLANK * len(url[2])}@", text)
 
 
 def excerpt(text: str, limit: int) -> str:

@@ -6,10 +6,13 @@ The exceptions act only while Python exits. Ruff keeps `gc`, `atexit`, `signal`,
 
 import atexit
 import csv
+import gc
 import inspect
+import io
 import logging
 import os
 import signal
+import stat
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -182,6 +185,20 @@ def hard_exit_never_zero(status_instead: int) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def heap_frozen() -> Iterator[None]:
+    """Leave what is loaded now out of every garbage collection: pytest, its plugins and the cases stay anyway."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+def collect_garbage() -> None:
+    gc.collect()
+
+
 def at_exit(function: Callable[[], object]) -> None:
     atexit.register(function)
 
@@ -197,10 +214,10 @@ def watch_for_stuck_threads(is_stuck: Callable[[], bool]) -> None:
 def _any_thread_is_stuck() -> bool:
     if not _stuck_thread_tests:
         return False
-    return any(is_stuck() for is_stuck in _stuck_thread_tests) or bool(_child_processes())
+    return any(is_stuck() for is_stuck in _stuck_thread_tests) or bool(child_processes())
 
 
-def _child_processes() -> list[Any]:
+def child_processes() -> list[Any]:
     """A process pool's thread waits for these. They can't be traced to an attempt, but idle ones exit at once."""
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing is None:
@@ -208,25 +225,39 @@ def _child_processes() -> list[Any]:
     return list(multiprocessing.active_children())
 
 
-def exit_despite_stuck_threads(status: int) -> None:
-    """Python waits at exit for thread pools and non-daemon threads. Give up that wait if a thread is stuck.
+def keep_output_despite_stuck_threads() -> None:
+    """Flush the app's files at exit if a thread is stuck. Python never closes a file that such a thread can reach.
 
-    The app's `atexit` functions run either way, and take as long as they need.
+    Call this before the app is imported, so that the flush comes after the app's own `atexit` functions.
     """
+    atexit.unregister(_flush_if_stuck)
+    atexit.register(_flush_if_stuck)
+
+
+def _flush_if_stuck() -> None:
+    if _any_thread_is_stuck():
+        flush_open_files()
+
+
+def flush_open_files() -> None:
+    """Only files on disk, since the stuck thread may be the one that is writing to a pipe or a socket."""
+    file_types = {kind for kind in set(map(type, gc.get_objects())) if issubclass(kind, io.IOBase)}
+    for candidate in gc.get_objects():
+        if type(candidate) not in file_types:
+            continue
+        with suppress(Exception):  # it is closed, is only in memory, or is on a full disk
+            if candidate.writable() and stat.S_ISREG(os.fstat(candidate.fileno()).st_mode):
+                candidate.flush()
+
+
+def exit_despite_stuck_threads(status: int) -> None:
+    """Python waits at exit for thread pools and non-daemon threads. Give up that wait if a thread is stuck."""
     if not _any_thread_is_stuck():
         return
 
     def give_up() -> None:
-        if not _any_thread_is_stuck():
-            return
-        try:
-            for child in _child_processes():  # or an atexit function would wait for it
-                child.terminate()
-            atexit._run_exitfuncs()
-            sys.stdout.flush()
-            sys.stderr.flush()
-        finally:
-            os._exit(status)
+        if _any_thread_is_stuck():
+            exit_without_waiting(status)
 
     timer = threading.Timer(STUCK_THREAD_GRACE, give_up)
     timer.daemon = True
@@ -234,6 +265,19 @@ def exit_despite_stuck_threads(status: int) -> None:
     threading._register_atexit(timer.start)  # type: ignore[attr-defined]
     # And this is the first to run once they have ended.
     atexit.register(timer.cancel)
+
+
+def exit_without_waiting(status: int) -> NoReturn:
+    """End the process while threads still run. The app's `atexit` functions take as long as they need."""
+    try:
+        for child in child_processes():  # or an atexit function would wait for it
+            child.terminate()
+        atexit._run_exitfuncs()
+        flush_open_files()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from pytest_evalgate.project import Project
 from pytest_evalgate.wording import first_few
 
 MIN_ATTEMPTS_ALLOWED = 100
+MAX_TIMEOUTS = 5  # that blame waits for
 MAX_EDIT_LENGTH = 2_000  # characters that are kept of each side
 
 
@@ -37,10 +38,13 @@ def find_blame(
         with VariantRunner(project, evidence.plan, launch, _allowance(evidence), show_progress) as runner:
             _check_that_the_copy_runs(runner, next(iter(cases)))
             for start in starts_to_try(project, evidence.plan, base_ref, runner.opened):
-                blame = _search_from(start, project, cases, runner)
+                change = read_change(project, start.commit, runner.opened)
+                if project.custom_checks:
+                    change = _without_edits_to_checks(change, runner)
+                blame = _search(change, start, project, cases, runner)
                 if list(blame.unexplained) != ["outside this change"] or blame.causes:
                     break
-            return replace(blame, effort=runner.effort)
+            return _with_no_false_acquittal(replace(blame, effort=runner.effort), change)
     except (UsageError, SearchStopped, OSError) as error:
         return Blame(notes=(excerpt(f"Blame can't run: {str(error).rstrip('.')}.", 1000),))
     except KeyboardInterrupt:
@@ -70,7 +74,7 @@ def _allowance(evidence: Evidence) -> Allowance:
     plan = evidence.plan
     first_round = sum(plan.repeat if plan.cases[name].critical else plan.per_round(name) for name in plan.selected)
     tokens = None if plan.budget is None else plan.budget - live_tokens(evidence.all_calls)
-    return Allowance(attempts=max(MIN_ATTEMPTS_ALLOWED, first_round), tokens=tokens)
+    return Allowance(attempts=max(MIN_ATTEMPTS_ALLOWED, first_round), tokens=tokens, timeouts=MAX_TIMEOUTS)
 
 
 def _check_that_the_copy_runs(runner: VariantRunner, name: str) -> None:
@@ -82,11 +86,19 @@ def _check_that_the_copy_runs(runner: VariantRunner, name: str) -> None:
     raise UsageError(f"the app doesn't work in a copy of the project: {attempt.problems[0]}")
 
 
-def _search_from(start: Start, project: Project, cases: Mapping[str, BrokenCase], runner: VariantRunner) -> Blame:
-    change = read_change(project, start.commit, runner.opened)
-    if project.custom_checks:
-        change = _without_edits_to_checks(change, runner)
+def _with_no_false_acquittal(blame: Blame, change: Change) -> Blame:
+    """The cases may have been broken by the very part of the change that stayed."""
+    unexplained = dict(blame.unexplained)
+    if not change.not_undone or "outside this change" not in unexplained:
+        return blame
+    unexplained["not proven"] = (*unexplained.get("not proven", ()), *unexplained.pop("outside this change"))
+    note = f"Blame can't undo the change to {first_few(change.not_undone)}, so look there first."
+    return replace(blame, unexplained=unexplained, notes=(*blame.notes, note))
 
+
+def _search(
+    change: Change, start: Start, project: Project, cases: Mapping[str, BrokenCase], runner: VariantRunner
+) -> Blame:
     search = BlameSearch(change, cases, runner, runner.opened, runner.attempts_left)
     notes = []
     try:
@@ -129,7 +141,9 @@ def _without_edits_to_checks(change: Change, runner: VariantRunner) -> Change:
             kept += [hunk for hunk in hunks if keeps_the_checks([hunk])]
     dropped_files = {hunk.file for hunk in change.hunks if hunk not in kept}
     old_prose = {file: text for file, text in change.old_prose.items() if file not in dropped_files}
-    return Change(kept, change.texts, old_prose)
+    # Outside a conftest.py, the app may use what a check does, such as a constant.
+    shared_files = sorted(file for file in dropped_files if not file.endswith("conftest.py"))
+    return Change(kept, change.texts, old_prose, [*change.not_undone, *shared_files])
 
 
 def _why_some_are_unexplained(change: Change, runner: VariantRunner) -> Iterator[str]:

@@ -1,7 +1,9 @@
 """The change that blame looks into: where it starts, and its hunks."""
 
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+import re
+import tomllib
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pytest_evalgate.errors import UsageError
@@ -11,12 +13,18 @@ from pytest_evalgate.explain.splice import Variant, apply_splices, as_bytes, as_
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.github_base import Base, github_base
 from pytest_evalgate.locate import parse_table
+from pytest_evalgate.masking import learn_secrets_in
 from pytest_evalgate.project import Project
 from pytest_evalgate.store import git
 from pytest_evalgate.suite.files import relative_name
+from pytest_evalgate.suite.json_values import value_at
 
 MAX_CHANGED_FILES = 1_000
 SETTINGS_FILE = "pyproject.toml"
+# Taking an edit to one of these back installs nothing.
+_LISTS_PACKAGES = re.compile(
+    r"(^|/)([^/]*requirements[^/]*\.txt|requirements/[^/]*\.txt|[^/]*\.lock|package(-lock)?\.json)$"
+)
 
 
 class Start(NamedTuple):
@@ -33,6 +41,7 @@ class Change:
     hunks: list[Hunk]
     texts: dict[str, str]  # of the changed files, as they are now
     old_prose: dict[str, str]  # as it was, in its old order
+    not_undone: list[str] = field(default_factory=list)  # the files with a change that no variant takes back
 
     def reverting(self, hunks: Collection[Hunk]) -> Variant:
         spliced = apply_splices((hunk.revert for hunk in hunks if hunk.revert), self.texts)
@@ -49,6 +58,7 @@ def change_of(files: Iterable[tuple[str, str | None, str | None]]) -> Change:
     change = Change(hunks=[], texts={}, old_prose={})
     for name, old, new in files:
         if old != new:
+            learn_secrets_in(f"{old or ''}\n{new or ''}")
             change.hunks.extend(hunks_of(name, old, new))
             change.texts[name] = new or ""
             if old is not None and is_prose(name):
@@ -63,7 +73,8 @@ def starts_to_try(project: Project, plan: RunPlan, base_ref: str | None, opened:
     if base and base.commit:
         return [Start(base.ref, git.merge_base(root, base.commit) or base.commit)]  # the base may have moved on since
 
-    is_modified = bool(read_change(project, "HEAD", opened).texts)
+    uncommitted = read_change(project, "HEAD", opened)
+    is_modified = bool(uncommitted.texts or uncommitted.not_undone)
     starts = [Start("HEAD", "HEAD")] if is_modified else []
 
     # The baseline names the commit that was checked out. What was measured may have been committed only with it.
@@ -82,14 +93,33 @@ def starts_to_try(project: Project, plan: RunPlan, base_ref: str | None, opened:
 def read_change(project: Project, commit: str, opened: Collection[str] = ()) -> Change:
     """Without the cases, the baseline and `[tool.evalgate]`. An untracked file counts if the app has read it."""
     fixed = {relative_name(path, project.root) for path in (*project.suite.files, project.baseline_path)}
-    old_names: dict[str, str | None] = dict(git.changed_files(project.root, commit))
-    for name in git.untracked_files(project.root):
-        if name in opened:
-            old_names.setdefault(name, None)
-    if len(old_names) > MAX_CHANGED_FILES:
-        raise UsageError(f"{len(old_names):,} files have changed, and its limit is {MAX_CHANGED_FILES:,}")
+    changed = {file.name: file for file in git.changed_files(project.root, commit) if file.name not in fixed}
+    for name in git.untracked_files(project.root) - fixed:
+        is_a_link = (project.root / name).is_symlink()
+        if name in opened or is_a_link:
+            changed.setdefault(name, git.ChangedFile(name, name, is_only_text=not is_a_link))
+    if len(changed) > MAX_CHANGED_FILES:
+        raise UsageError(f"{len(changed):,} files have changed, and its limit is {MAX_CHANGED_FILES:,}")
 
-    change = change_of(_both_texts(project, commit, {new: old for new, old in old_names.items() if new not in fixed}))
+    both_texts = []
+    not_undone = []
+    for name, old_name, is_only_text in changed.values():
+        path = project.root / name
+        if not is_only_text or path.is_dir():
+            not_undone.append(name)
+            continue
+        content = git.file_at(project.root, commit, old_name)
+        old = None if content is None else as_text(content)
+        new = read_text(path) if path.exists() else None
+        # A new module stays, as it may be the target. It does nothing unless the app loads it.
+        is_a_new_module = old is None and name.endswith(".py")
+        if not is_a_new_module:
+            both_texts.append((name, old, new))
+        if (is_a_new_module and name in opened) or _changes_what_runs(name, old, new):
+            not_undone.append(name)
+
+    change = change_of(both_texts)
+    change.not_undone.extend(not_undone)
     if SETTINGS_FILE in change.texts:
         change.hunks[:] = [hunk for hunk in change.hunks if not _changes_the_settings(change, hunk)]
         if not any(hunk.file == SETTINGS_FILE for hunk in change.hunks):
@@ -97,17 +127,20 @@ def read_change(project: Project, commit: str, opened: Collection[str] = ()) -> 
     return change
 
 
-def _both_texts(
-    project: Project, commit: str, old_names: dict[str, str | None]
-) -> Iterator[tuple[str, str | None, str | None]]:
-    for name, old_name in old_names.items():
-        path = project.root / name
-        if path.is_symlink() or path.is_dir():  # a folder here is a submodule
-            continue
-        old = git.file_at(project.root, commit, old_name) if old_name else None
-        if old is None and name.endswith(".py"):  # it does nothing until a line imports it, and it may be the target
-            continue
-        yield name, None if old is None else as_text(old), read_text(path) if path.exists() else None
+def _changes_what_runs(name: str, old: str | None, new: str | None) -> bool:
+    """Whether the edit is to the installed packages or to the target, which are the same for every variant."""
+    if name != SETTINGS_FILE:
+        return bool(_LISTS_PACKAGES.search(name))
+    return _packages_and_target(old or "") != _packages_and_target(new or "")
+
+
+def _packages_and_target(pyproject: str) -> list[object]:
+    try:
+        document = tomllib.loads(pyproject.removeprefix("\ufeff"))
+    except ValueError:
+        return []
+    places = ("project.dependencies", "tool.poetry.dependencies", "tool.evalgate.target")
+    return [value_at(document, place) for place in places]
 
 
 def _changes_the_settings(change: Change, hunk: Hunk) -> bool:

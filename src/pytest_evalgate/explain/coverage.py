@@ -10,12 +10,12 @@ from pytest_evalgate.explain.launch import Launch
 from pytest_evalgate.explain.mutants import Mutant
 from pytest_evalgate.explain.prompt_files import prompts_among, read_prompts
 from pytest_evalgate.explain.relevance import clues_of
-from pytest_evalgate.explain.sampler import SearchStopped, TooManyErrors
+from pytest_evalgate.explain.sampler import AppFailed, SearchStopped
 from pytest_evalgate.explain.variants import Allowance, VariantRunner
 from pytest_evalgate.findings import Coverage, TriedEdit
 from pytest_evalgate.gate.attempt import Outcome
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.masking import excerpt
+from pytest_evalgate.masking import excerpt, with_secrets_blanked
 from pytest_evalgate.project import Project
 from pytest_evalgate.wording import first_few, line_at
 
@@ -52,7 +52,7 @@ def measure_coverage(
             search.run(mutants, runner.for_each)
         except SearchStopped as stop:
             notes.append(f"Coverage stopped early: {stop}. The edits that it hadn't finished with are unsure.")
-            has_failed = isinstance(stop, TooManyErrors)
+            has_failed = isinstance(stop, AppFailed)
 
         _refuse_if_out_of_reach(runner)
         if runner.last_error and not has_failed:
@@ -60,6 +60,7 @@ def measure_coverage(
         left_out = [name for name in sorted(clues) if not controls.mostly_passes(name)]
         if left_out:
             notes.append(f"These cases seldom or never passed, and were left out: {first_few(left_out)}.")
+        texts = {file: with_secrets_blanked(text) for file, text in texts.items()}
         edits = tuple(_tried_edit(mutant, search.results[mutant], texts) for mutant in mutants)
         return Coverage(texts, edits, tuple(notes), runner.effort, has_failed)
 

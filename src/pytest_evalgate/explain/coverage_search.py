@@ -15,7 +15,7 @@ from pytest_evalgate.explain.sampler import Sampler, count_samples
 from pytest_evalgate.explain.sentences import is_prose
 from pytest_evalgate.explain.splice import Variant, apply_splices
 from pytest_evalgate.findings import EditResult
-from pytest_evalgate.gate.attempt import Outcome
+from pytest_evalgate.gate.attempt import Attempt, Outcome
 from pytest_evalgate.wording import unique
 
 MAX_GUESSES = 2  # cases for each mutant
@@ -51,6 +51,7 @@ class CoverageSearch:
         self._controls = controls
         self._sampler = sampler
         self._doubts: dict[Mutant, str] = {}  # with the case behind each
+        self._hanging: set[Mutant] = set()  # they are tried no further, as each try costs a whole timeout
         self._rarity = Rarity({mutant.sentence for mutant in mutants})
         self._cases_by_phrase = defaultdict(list)
         for name, clues in cases.items():
@@ -68,7 +69,7 @@ class CoverageSearch:
         size = 1
         while untried:
             for attempt in self._sampler.sample(emptied, untried[:size]):
-                if attempt.outcome != Outcome.PASS and self._never_passes(emptied, attempt.case):
+                if attempt.timed_out or (attempt.outcome != Outcome.PASS and self._never_passes(emptied, attempt.case)):
                     return True
             untried = untried[size:]
             size *= 4
@@ -128,7 +129,7 @@ class CoverageSearch:
         first_tries: dict[Mutant, Samples] = {}
 
         def try_once(mutant: Mutant) -> None:
-            first_tries[mutant] = count_samples(self._sampler.sample(self._applied([mutant]), [guesses[mutant]]))
+            first_tries[mutant] = count_samples(self._sample([mutant], [guesses[mutant]]))
 
         for_each(try_once, list(guesses))
         leads = [mutant for mutant in guesses if not first_tries[mutant].passes]
@@ -144,14 +145,14 @@ class CoverageSearch:
         control = self._controls.samples[name]
         counted_before = mutated.total
         tries = 0
-        while mutated.passes <= MAX_CONFIRMING_PASSES:
+        while mutated.passes <= MAX_CONFIRMING_PASSES and mutant not in self._hanging:
             needed = _failures_needed(control, mutated, MAX_CONFIRMING_SAMPLES - tries)
             if needed == 0:
                 self.results[mutant] = Result("protected", name)
                 return
             if needed is None:
                 break
-            mutated = mutated.plus(count_samples(self._sampler.sample(self._applied([mutant]), [name] * needed)))
+            mutated = mutated.plus(count_samples(self._sample([mutant], [name] * needed)))
             tries += needed
 
         had_errors = mutated.total - counted_before < tries
@@ -160,7 +161,9 @@ class CoverageSearch:
             self._doubts[mutant] = name
 
     def _sweep(self, pile: Sequence[Mutant]) -> None:
-        attempts = self._sampler.sample(self._applied(pile), self._controls.usable(self._cases))
+        names = self._controls.usable(self._cases)
+        attempts = self._sample(pile, names[:1])  # by itself, or an edit that hangs the app would hang every case
+        attempts += self._sample(self._unprotected_among(pile), names[1:])
         for attempt in attempts:
             rest = self._unprotected_among(pile)
             if attempt.outcome == Outcome.PASS or not rest or self._passes(rest, attempt.case):
@@ -184,10 +187,29 @@ class CoverageSearch:
                 self._halve(half, name)
 
     def _unprotected_among(self, mutants: Iterable[Mutant]) -> list[Mutant]:
-        return [mutant for mutant in mutants if self.results[mutant].result != "protected"]
+        return [it for it in mutants if self.results[it].result != "protected" and it not in self._hanging]
 
-    def _passes(self, mutants: Iterable[Mutant], name: str) -> bool:
-        return self._sampler.sample(self._applied(mutants), [name])[0].outcome == Outcome.PASS
+    def _passes(self, mutants: Sequence[Mutant], name: str) -> bool:
+        return all(attempt.outcome == Outcome.PASS for attempt in self._sample(mutants, [name]))
+
+    def _sample(self, mutants: Sequence[Mutant], names: Sequence[str]) -> list[Attempt]:
+        """Try the cases with all of these edits at once, apart from any that hangs the app."""
+        mutants = [mutant for mutant in mutants if mutant not in self._hanging]
+        if not mutants or not names:
+            return []
+        attempts = self._sampler.sample(self._applied(mutants), names)
+        stuck = next((attempt.case for attempt in attempts if attempt.timed_out), None)
+        if stuck is None:
+            return attempts
+
+        # Halving would wait once for each half. One by one, only the edit that hangs makes us wait.
+        for mutant in mutants:
+            if self._sampler.sample(self._applied([mutant]), [stuck])[0].timed_out:
+                self._hanging.add(mutant)
+                self.results[mutant] = Result("unsure", stuck)
+        if not self._hanging.isdisjoint(mutants):
+            return self._sample(mutants, names)
+        return attempts
 
     def _applied(self, mutants: Iterable[Mutant]) -> Variant:
         return apply_splices((mutant.splice for mutant in mutants), self._texts)

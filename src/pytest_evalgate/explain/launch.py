@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_evalgate.explain.scratch import ScratchCopy
 from pytest_evalgate.gate.attempt import Attempt, Call
 from pytest_evalgate.gate.sampling import Job
 from pytest_evalgate.runner.context import RunOptions
@@ -18,8 +19,7 @@ class Command(NamedTuple):
     environment: Mapping[str, str]
 
 
-# Given a function that finds a path's place in the copy.
-Launch = Callable[[Callable[[Path], Path]], Command]
+Launch = Callable[[ScratchCopy], Command]
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Request:
     jobs: Sequence[Job]
     options: RunOptions
     preload: Sequence[str] = ()  # libraries that an earlier variant imported
+    secrets: Sequence[str] = ()  # to mask before a reply is cut to size
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,9 @@ class Message:
     secrets: tuple[str, ...] = ()  # such as those of a .env file, which a prompt may quote
     custom_checks: str = ""  # a hash of their source
     problem: str = ""  # why attempts are missing
+    stopped_write: str = ""  # the path of one of the user's own files, which the app tried to change
+    has_loaded: bool = False  # the app has, and its attempts begin
+    has_hung: bool = False  # set by the first process, which gave up waiting
     is_over_budget: bool = False
     is_last: bool = False
     takes_more: bool = False  # requests, after this one

@@ -11,6 +11,7 @@ from pytest_evalgate.explain.mutants import Mutant, mutants_of
 from pytest_evalgate.explain.prose_in_code import DATA_SUFFIXES
 from pytest_evalgate.explain.sentences import is_prose
 from pytest_evalgate.explain.splice import read_text
+from pytest_evalgate.masking import learn_secrets_in, with_secrets_blanked
 from pytest_evalgate.project import Project
 from pytest_evalgate.store import git
 from pytest_evalgate.suite.files import relative_name
@@ -85,7 +86,8 @@ def read_prompts(project: Project, names: Sequence[str]) -> tuple[dict[str, str]
         text = read_text(path)
         if "\0" in text:
             raise UsageError(f"{name} is not UTF-8 text. Save it as UTF-8. {NAME_A_FILE}")
-        own_mutants = list(mutants_of(name, text))
+        learn_secrets_in(text)
+        own_mutants = list(mutants_of(name, with_secrets_blanked(text)))
         if own_mutants:
             texts[name] = text
             mutants += own_mutants

@@ -12,12 +12,22 @@ import yaml
 
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.explain.sentences import is_prose
+from pytest_evalgate.suite.matching import SCRIPT_WITHOUT_SPACES
 
 MIN_WORDS = 4  # in a string; fewer make a name or a label
 DATA_SUFFIXES = (".json", ".yaml", ".yml", ".toml")
 
 _JSON_STRING = r'"((?:[^"\\\n]|\\.)*)"'
 _TOML_STRING_OR_COMMENT = "|".join(['"""(.*?)"""', "'''(.*?)'''", _JSON_STRING, r"'([^'\n]*)'", r"#[^\n]*"])
+_TEMPLATE_COMMENT = re.compile(
+    r"""
+      \{\# (?:(?!\{\#).)*? \#\}                                      # Jinja and Django
+    | \{%-?\s*comment\b (?:(?!\{%-?\s*comment\b).)*? endcomment\s*-?%\}  # Liquid and Django
+    | \{\{~?!-- (?:(?!\{\{~?!--).)*? --~?\}\}                        # Handlebars
+    | \{\{ (?:!|-?\s*/\*) (?:(?!\{\{).)*? \}\}                       # Mustache and Go
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 _PYTHON_OPENING = re.compile(r"[A-Za-z]*(\"\"\"|'''|\"|')(\\\r?\n)?")
 
 
@@ -31,15 +41,32 @@ class Stretch(NamedTuple):
 
 def prose_stretches(file: str, text: str) -> list[Stretch]:
     if is_prose(file):
-        return [Stretch(0, len(text))]
+        return _without_comments(Stretch(0, len(text)), text)
     stretches = []
     try:
         for parts in _strings(PurePath(file).suffix.lower(), text):
-            if sum(len(text[part.start : part.end].split()) for part in parts) >= MIN_WORDS:
-                stretches += parts
+            if sum(_count_words(text[part.start : part.end]) for part in parts) >= MIN_WORDS:
+                for part in parts:
+                    stretches += _without_comments(part, text)
     except (tokenize.TokenError, SyntaxError, yaml.YAMLError) as error:
         raise UsageError(f"{file} can't be read ({error}).") from None
     return stretches
+
+
+def _count_words(text: str) -> int:
+    """In a script without spaces, each character counts as one."""
+    return len(SCRIPT_WITHOUT_SPACES.sub(" x ", text).split())
+
+
+def _without_comments(stretch: Stretch, text: str) -> list[Stretch]:
+    """A template's comments never reach the model. A few words are left to the sentence around them."""
+    parts = []
+    start = stretch.start
+    for comment in _TEMPLATE_COMMENT.finditer(text, stretch.start, stretch.end):
+        if "\n" in comment[0] or re.search(r"[.!?]\s", comment[0]):
+            parts.append(stretch._replace(start=start, end=comment.start()))
+            start = comment.end()
+    return [*parts, stretch._replace(start=start)]
 
 
 def _strings(suffix: str, text: str) -> Iterator[list[Stretch]]:

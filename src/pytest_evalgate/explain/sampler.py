@@ -12,8 +12,8 @@ class SearchStopped(Exception):
     """No more attempts may be made. What was found until then stands."""
 
 
-class TooManyErrors(SearchStopped):
-    """The app or its provider is down."""
+class AppFailed(SearchStopped):
+    """The app or its provider is down, or the app can't be run in a copy."""
 
 
 class Sampler(Protocol):

@@ -1,126 +1,150 @@
-"""A copy of the project in a temporary folder, for variants to be written into."""
+"""A copy of the project in a temporary folder, for variants to be written into.
+
+Each variant starts from the user's files as they are. Whatever the app wrote under the last one is put back first,
+or an index that was built from one prompt would answer for the next.
+"""
 
 import os
 import shutil
-import tempfile
+import stat
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from pytest_evalgate.explain.splice import Variant, as_bytes
-from pytest_evalgate.store import git
-from pytest_evalgate.suite.files import relative_name
+from reflink_copy import reflink_or_copy
 
-# An ignored folder or a file that is larger, such as an index or a virtual environment, is linked and not copied.
-MAX_COPIED_BYTES = 20_000_000
-MAX_COPIED_FILES = 500
-MAX_OTHER_FOLDERS = 50  # outside the project, in a large repository
-# With its bytecode, a module might not notice an edit that keeps its size.
-LEFT_OUT = (".git", ".evalgate", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+from pytest_evalgate.explain.original import CACHES, Entry, Original
+from pytest_evalgate.explain.splice import Variant, as_bytes
+from pytest_evalgate.store.scratch_folder import ScratchFolder
+from pytest_evalgate.suite.files import relative_name
 
 
 class ScratchCopy:
-    """The project's own files are copied. What is large or far from it is linked, until a variant changes it."""
+    """Paths inside it are from the top of the repository, and names are from the project's root."""
 
-    def __init__(self, root: Path) -> None:
-        self._original_root = root.resolve()
-        self._original_top = git.top_folder(root)
-        self._folder = Path(tempfile.mkdtemp(prefix="evalgate-")).resolve()
-        self._top = self._folder / "copy" / self._original_top.name
+    def __init__(self, original: Original) -> None:
+        self.original = original
+        self._folder = ScratchFolder()
+        self._top = self._folder.contents / original.top.name
+        self._entries = dict(original.entries)
         self._variant: Variant = {}
-        self._other_folders = 0
-        self.log = self._folder / "output.log"
-
-        self._source_folders = {self._original_root, *self._original_root.parents}
-        for name in (*git.tracked_files(root), *git.untracked_files(root)):
-            if not name.startswith("../"):
-                self._source_folders.update((self._original_root / name).parents)
+        self.log = self._folder.path / "output.log"
         try:
-            self._mirror(self._original_top, self._top)
+            self._top.mkdir(exist_ok=True)
+            for place in self._entries:
+                self._create(place)
+            self._stamps = self._current_stamps()
         except BaseException:
             self.delete()
             raise
 
     def delete(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.delete()
 
     def in_copy(self, path: Path) -> Path:
         """The path's place in the copy. One outside the repository stays as it is."""
-        if not path.resolve().is_relative_to(self._original_top):
+        if not path.resolve().is_relative_to(self.original.top):
             return path
-        return self._top / path.resolve().relative_to(self._original_top)
+        return self._top / path.resolve().relative_to(self.original.top)
 
     def names_in_copy(self, paths: Iterable[str]) -> set[str]:
-        """Of those real paths that are in the copy, from the project's root."""
-        root = self.in_copy(self._original_root)
+        """Of those real paths that are in the copy."""
+        root = self.in_copy(self.original.root)
         return {relative_name(Path(path), root) for path in paths if Path(path).is_relative_to(self._top)}
 
     def names_in_original(self, paths: Iterable[str]) -> set[str]:
-        root = self._original_root
-        return {relative_name(Path(path), root) for path in paths if Path(path).is_relative_to(self._original_top)}
+        root = self.original.root
+        return {relative_name(Path(path), root) for path in paths if Path(path).is_relative_to(self.original.top)}
 
-    def change_to(self, variant: Variant) -> None:
-        for name in files_that_differ(self._variant, variant):
-            original = Path(os.path.normpath(self._original_root / name))
-            path = self._make_room_for(original)
-            text = variant.get(name)
-            if text is not None:
-                path.write_bytes(as_bytes(text))
-            elif name not in variant and original.exists():
-                shutil.copyfile(original, path)
-            if path.exists() and original.exists():
-                shutil.copymode(original, path)
+    def written_by_the_app(self) -> set[str]:
+        """The names of what was added, changed or deleted since the last `change_to`."""
+        paths = {path for path, _ in self._stamps.items() ^ self._current_stamps().items()}
+        return self.names_in_copy(paths)
+
+    def change_to(self, variant: Variant, written_by_the_app: Iterable[str] = ()) -> None:
+        names = {*written_by_the_app, *files_that_differ(self._variant, variant)}
+        places = {name: self._place_of(name) for name in names}
+        for place in sorted(places.values()):
+            self._put_back(place)
+        for name in names & variant.keys():
+            self._write(places[name], variant[name])
         self._variant = variant
+        if names:
+            self._stamps = self._current_stamps()
 
-    def _make_room_for(self, original: Path) -> Path:
-        """A place for the file that no link leads through, or a write would reach the user's own."""
-        *folders, file_name = original.relative_to(self._original_top).parts
-        source = self._original_top
-        folder = self._top
-        for name in folders:
-            source /= name
-            folder /= name
-            if folder.is_symlink():
-                folder.unlink()
-                self._mirror(source, folder)
-            folder.mkdir(exist_ok=True)
-        (folder / file_name).unlink(missing_ok=True)
-        return folder / file_name
+    def _place_of(self, name: str) -> Path:
+        return Path(os.path.normpath(self.original.root / name)).relative_to(self.original.top)
 
-    def _may_copy(self, folder: Path) -> bool:
-        if folder.is_relative_to(self._original_root):
-            return True
-        self._other_folders += 1
-        return self._other_folders <= MAX_OTHER_FOLDERS
+    def _put_back(self, place: Path) -> None:
+        path = self._top / place
+        if not path.parent.resolve().is_relative_to(self._top):  # behind a link, so it is the user's own
+            return
+        entry = self._entries.get(place)
+        if path.is_symlink() or path.is_file():
+            path.unlink()
+        elif path.is_dir() and not (entry and entry.kind == "folder"):
+            shutil.rmtree(path)
+        if entry:
+            self._create(place)
 
-    def _mirror(self, source: Path, copy: Path) -> None:
-        copy.mkdir(parents=True)
-        for path in source.iterdir():
-            if path.name in LEFT_OUT or path == self._folder:
-                continue
-            if path.is_symlink():
-                (copy / path.name).symlink_to(self.in_copy(path.resolve()), path.is_dir())
-            elif path in self._source_folders:
-                self._mirror(path, copy / path.name)
-            elif not os.access(path, os.R_OK) or not _is_small(path):
-                (copy / path.name).symlink_to(path, path.is_dir())
-            elif path.is_file():
-                shutil.copy2(path, copy / path.name)
-            elif path.is_dir() and self._may_copy(path):
-                self._mirror(path, copy / path.name)
-            else:
-                (copy / path.name).symlink_to(path, path.is_dir())
+    def _create(self, place: Path) -> None:
+        path = self._top / place
+        kind, source = self._entries[place]
+        if kind == "folder":
+            path.mkdir(exist_ok=True)
+        elif kind == "link":
+            _link(path, self._top / source)
+        elif source.exists():  # it may have been a temporary file
+            reflink_or_copy(str(source), str(path))
+            shutil.copystat(source, path)
+
+    def _write(self, place: Path, text: str | None) -> None:
+        for folder in reversed(place.parents):
+            if not (self._top / folder).resolve().is_relative_to(self._top):
+                self._open_up(folder)
+        path = self._top / place
+        path.unlink(missing_ok=True)
+        if text is None:
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(as_bytes(text))
+        if (self.original.top / place).exists():
+            shutil.copymode(self.original.top / place, path)
+
+    def _open_up(self, place: Path) -> None:
+        """Turn a link to one of the user's folders into a folder of links, so that a file in it can be replaced."""
+        source = (self._top / place).resolve()
+        (self._top / place).unlink()
+        contents = {place / path.name: Entry("link", path) for path in source.iterdir()}
+        for inner, entry in {place: Entry("folder", source), **contents}.items():
+            self._entries[inner] = entry
+            self._create(inner)
+
+    def _current_stamps(self) -> dict[str, tuple[int, ...]]:
+        """For each path, figures that change whenever it is written."""
+        stamps: dict[str, tuple[int, ...]] = {}
+        folders = [str(self._top)]
+        while folders:
+            for item in list(os.scandir(folders.pop())):
+                if item.name in CACHES:
+                    continue
+                status = item.stat(follow_symlinks=False)
+                if stat.S_ISDIR(status.st_mode) and not getattr(status, "st_reparse_tag", 0):
+                    stamps[item.path] = ()
+                    folders.append(item.path)
+                else:
+                    stamps[item.path] = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return stamps
 
 
 def files_that_differ(one: Variant, other: Variant) -> set[str]:
     return {name for name, _ in one.items() ^ other.items()}
 
 
-def _is_small(path: Path) -> bool:
-    size = path.stat().st_size
-    files = 0
-    for folder, _, names in os.walk(path):
-        files += len(names)
-        size += sum(Path(folder, name).lstat().st_size for name in names[:MAX_COPIED_FILES])
-        if files > MAX_COPIED_FILES or size > MAX_COPIED_BYTES:
-            return False
-    return size <= MAX_COPIED_BYTES
+def _link(path: Path, target: Path) -> None:
+    if sys.platform == "win32" and target.is_dir():  # a symbolic link needs a special right there
+        import _winapi
+
+        _winapi.CreateJunction(str(target), str(path))
+    else:
+        path.symlink_to(target, target.is_dir())

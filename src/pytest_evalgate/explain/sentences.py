@@ -19,7 +19,9 @@ _SENTENCE_END = re.compile(
     r"""
       (?<!\be\.g) (?<!\bi\.e) (?<!\bvs) (?<!\bMr) (?<!\bMrs) (?<!\bMs) (?<!\bDr) (?<!\bSt)
       (?<![.!?]) [.!?]++ ["')\]*_\u2019\u201d]*+ (?=\s|\\n)
-    | [\u3002\uff01\uff1f\u0964]++ [\u300d\u300f\uff09]*+
+    | [\u3002\uff01\uff1f\uff61\u0964\u061f\u06d4\u104b\u17d4]++ [\u300d\u300f\uff09\u201d]*+
+    | (?<=[\u2e80-\u9fff]) [.!?]++ (?=[\u2e80-\u9fff])
+    | (?<=[\u0e00-\u0eff]) (?=[ ]+[\u0e00-\u0eff])  # Thai and Lao end a sentence with only a space
     """,
     re.VERBOSE,
 )

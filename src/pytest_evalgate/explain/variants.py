@@ -5,32 +5,34 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
 from pytest_evalgate import process
 from pytest_evalgate.errors import UsageError
-from pytest_evalgate.explain.app_process import AppProcess
+from pytest_evalgate.explain.app_process import AppProcess, Patience
 from pytest_evalgate.explain.launch import Launch, Message, Request
-from pytest_evalgate.explain.sampler import SearchStopped, TooManyErrors
+from pytest_evalgate.explain.original import MAX_BYTES, Original
+from pytest_evalgate.explain.sampler import AppFailed, SearchStopped
 from pytest_evalgate.explain.scratch import ScratchCopy
 from pytest_evalgate.explain.splice import Variant
 from pytest_evalgate.findings import Effort
 from pytest_evalgate.gate.attempt import Attempt, Outcome, live_tokens
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.sampling import Job
-from pytest_evalgate.masking import learn_secret
+from pytest_evalgate.masking import known_secrets, learn_secret
 from pytest_evalgate.planning import cache_epoch, cache_file
 from pytest_evalgate.project import Project
 from pytest_evalgate.runner.context import RunOptions
 from pytest_evalgate.stopping import BUDGET_SPENT
 from pytest_evalgate.suite.digest import fingerprint
+from pytest_evalgate.suite.files import relative_name
 from pytest_evalgate.suite.settings import UrlTarget
 from pytest_evalgate.wording import first_few
 
 MAX_AT_ONCE = 8  # variants, each with a copy and a process of its own
 AT_ONCE_WITHOUT_A_MODEL = 2
 MAX_ERRORS_IN_A_ROW = 30  # variants in which no attempt passed or failed
-START_UP_SECONDS = 120  # that the app may take, on top of its attempts' timeouts
 
 Item = TypeVar("Item")
 
@@ -40,6 +42,7 @@ class Allowance(NamedTuple):
 
     attempts: int = 1_000_000_000
     tokens: int | None = None
+    timeouts: int = 1_000_000_000  # variants that hang the app
 
 
 class VariantRunner:
@@ -61,6 +64,8 @@ class VariantRunner:
         self.last_error = ""
 
         self._project = project
+        self._original = Original(project.root, project.settings.read_only)
+        self._patience = Patience(project.settings.timeout)
         self._plan = plan
         self._cache_file = cache_file(project, plan)
         self._launch = launch
@@ -74,14 +79,21 @@ class VariantRunner:
         self._samples_taken: Counter[tuple[str, str]] = Counter()  # by variant and case
         self._libraries: set[str] = set()
         self._errors_in_a_row = 0
+        self._timeouts = 0
         self._stop: SearchStopped | None = None
 
     def __enter__(self) -> Self:
         self._clean_up.enter_context(process.terminations_as_interrupts())  # or a cancelled job would leave the copies
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type:
+            self._interrupt()
         self._clean_up.close()
+
+    def _interrupt(self) -> None:
+        for app in self._processes:
+            app.interrupt()
 
     @property
     def attempts_left(self) -> int:
@@ -99,10 +111,14 @@ class VariantRunner:
         request = self._request(variant, cases)
         made: dict[Job, Attempt] = {}
         problem = "its process ended"
+        has_hung = False
         for message in self._ask(variant, request):
             made |= {Job(attempt.case, attempt.number): attempt for attempt in message.attempts}
             problem = message.problem or problem
-        attempts = [made.get(job) or Attempt(*job, Outcome.ERROR, (problem,)) for job in request.jobs]
+            has_hung |= message.has_hung
+        attempts = [
+            made.get(job) or Attempt(*job, Outcome.ERROR, (problem,), timed_out=has_hung) for job in request.jobs
+        ]
         self._stop_after_too_many_errors(attempts)
         if self._stop:
             raise self._stop
@@ -120,8 +136,7 @@ class VariantRunner:
                 self._stage = f", {done:,}/{len(items):,} edits in this step"
         except BaseException:
             self._stop = self._stop or SearchStopped("it was interrupted")
-            for app in self._processes:
-                app.kill()
+            self._interrupt()
             raise
         finally:
             pool.shutdown(cancel_futures=True)
@@ -133,7 +148,8 @@ class VariantRunner:
         if self._allowance.tokens is not None or settings.target is None:
             return 1
         waits = self.effort.tokens or any(case.cost or case.tokens for case in self._plan.recorded.values())
-        most = MAX_AT_ONCE if waits else AT_ONCE_WITHOUT_A_MODEL
+        copies_that_fit = MAX_BYTES // max(self._original.size, 1)
+        most = min(MAX_AT_ONCE if waits else AT_ONCE_WITHOUT_A_MODEL, copies_that_fit)
         return most if settings.concurrency == "auto" else min(most, settings.concurrency)
 
     def _request(self, variant: Variant, cases: Sequence[str]) -> Request:
@@ -154,7 +170,8 @@ class VariantRunner:
                 self._samples_taken[name, case] += 1
             libraries = sorted(self._libraries)
         epoch = f"{cache_epoch(self._plan)} variant {name}"
-        return Request(jobs, RunOptions(budget, self._cache_file, epoch, len(jobs) > 1), libraries)
+        options = RunOptions(budget, self._cache_file, epoch, len(jobs) > 1, self._plan.calls_per_attempt)
+        return Request(jobs, options, libraries, known_secrets())
 
     def _ask(self, variant: Variant, request: Request) -> Iterator[Message]:
         with self._free_process() as app:
@@ -166,8 +183,7 @@ class VariantRunner:
     def _free_process(self) -> Iterator[AppProcess]:
         with self._lock:
             if not self._idle:
-                patience = START_UP_SECONDS + 2 * self._project.settings.timeout
-                self._processes.append(AppProcess(ScratchCopy(self._project.root), self._launch, patience))
+                self._processes.append(AppProcess(ScratchCopy(self._original), self._launch, self._patience))
                 self._clean_up.callback(self._processes[-1].close)
                 self._idle.append(self._processes[-1])
             app = self._idle.pop()
@@ -187,11 +203,25 @@ class VariantRunner:
             self.opened |= copy.names_in_copy(message.opened) | from_the_original
             self.out_of_reach |= from_the_original.intersection(variant)
             self._libraries.update(message.imported)
+            if message.stopped_write:
+                self._stop = AppFailed(self._why_a_write_was_stopped(Path(message.stopped_write)))
             if message.is_over_budget:
                 self._stop = SearchStopped(BUDGET_SPENT.message)
             self._show_progress(f"{self.effort.attempts:,} attempts{self._stage}, {self.effort.tokens:,} tokens")
 
+    def _why_a_write_was_stopped(self, path: Path) -> str:
+        name = relative_name(path, self._original.root)
+        if any(path.is_relative_to(folder) for folder in self._original.read_only):
+            return f"the app tried to write {name}, which `read_only` lists. That was stopped. Take it off the list"
+        return (
+            f"the app tried to write {name} in your project, and not in the copy. The write was stopped. "
+            "Have the app find that file from its own `__file__`, or by a relative path"
+        )
+
     def _stop_after_too_many_errors(self, attempts: Sequence[Attempt]) -> None:
+        self._timeouts += any(attempt.timed_out for attempt in attempts)
+        if self._timeouts >= self._allowance.timeouts and not self._stop:
+            self._stop = AppFailed(f"the app timed out {self._timeouts} times, so undoing an edit may hang it")
         errors = [attempt for attempt in attempts if attempt.outcome == Outcome.ERROR]
         if errors:
             self.last_error = errors[-1].problems[0].rstrip(".")
@@ -200,6 +230,6 @@ class VariantRunner:
             return
         self._errors_in_a_row += 1
         if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW and not self._stop:
-            self._stop = TooManyErrors(
+            self._stop = AppFailed(
                 f"{MAX_ERRORS_IN_A_ROW} variants in a row gave only errors, such as: {self.last_error}"
             )

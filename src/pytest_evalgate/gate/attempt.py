@@ -43,6 +43,7 @@ class Call:
     overlapped: bool = False  # it began while another of the attempt's calls was open
     billing: Billing | None = None
     seconds_saved: float | None = None  # by replaying it, if the cache knows
+    has_tools: bool = False  # the request offered one, or the response called one
 
     @property
     def asked_for(self) -> str:
@@ -99,6 +100,8 @@ class Attempt:
     calls: tuple[Call, ...] = ()
     crashed: bool = False  # it failed with an exception
     trace: Trace | None = None
+    timed_out: bool = False
+    bans_tools_by_its_calls: bool = False  # only its model calls told which tools ran, for `must_not_call`
 
     @property
     def tokens(self) -> int:

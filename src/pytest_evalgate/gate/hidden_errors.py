@@ -34,12 +34,21 @@ APPS_OWN_CACHE = HiddenError(
 )
 
 
+NO_TOOLS = HiddenError(
+    "no-tools",
+    "must_not_call can't be decided: no model call in this run offered or called any tool",
+    fix="The app may run its tools in another way. Return Reply(text, tool_calls=[...]) with those that ran.",
+    reason_excuses_it=False,
+)
+
+
 def find_hidden_errors(plan: RunPlan, by_case: AttemptsByCase, calls: Sequence[Call]) -> dict[AttemptId, HiddenError]:
     """`calls` are all of the app's, with those that belong to no attempt."""
     calls = model_calls(calls)
     if not calls and not plan.baseline_needs_a_model:
         return {}
     vanished = _vanished_models(plan, by_case, calls)
+    has_no_tools = len(by_case) == len(plan.cases) and not any(call.has_tools for call in calls)
     found = {}
     for name, attempts in by_case.items():
         for attempt in attempts:
@@ -48,6 +57,8 @@ def find_hidden_errors(plan: RunPlan, by_case: AttemptsByCase, calls: Sequence[C
             error = _repeats_a_cached_reply(attempt, attempts) or fewer_calls_than_recorded(plan, attempt)
             if error is None and not calls and _needed_some_call(plan, name):
                 error = NO_CALL
+            if error is None and has_no_tools and attempt.bans_tools_by_its_calls and attempt.outcome == Outcome.PASS:
+                error = NO_TOOLS
             error = error or vanished.get(name)
             if error:
                 found[name, attempt.number] = error

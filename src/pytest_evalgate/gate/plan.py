@@ -103,6 +103,16 @@ class RunPlan:
         return self.baseline is not None and self.baseline.needs_a_model
 
     @cached_property
+    def calls_per_attempt(self) -> int | None:
+        """The most answered model calls that any case needs. None if the baseline doesn't know."""
+        if self.baseline is None:
+            return None
+        answers = {case.answers for case in self.baseline.cases.values()}
+        if None in answers:
+            return None
+        return max(count or 0 for count in answers)
+
+    @cached_property
     def recorded(self) -> dict[str, CaseBaseline]:
         """The baseline's entries for the cases that haven't changed since."""
         if self.baseline is None:

@@ -37,6 +37,9 @@ class AttemptState:
         self._output: dict[str, list[str]] = {}
         self._captures_output = True
         self._check_called_a_model = False
+        self._model_calls_begun = 0
+        self._is_filling_prompt_cache = False
+        self._has_filled_prompt_cache = False
 
     @property
     def abandoned(self) -> bool:
@@ -90,6 +93,26 @@ class AttemptState:
 
     def record_call_from_check(self) -> None:
         self._check_called_a_model = True
+
+    @property
+    def model_calls_begun(self) -> int:
+        return self._model_calls_begun
+
+    @property
+    def is_filling_prompt_cache(self) -> bool:
+        return self._is_filling_prompt_cache
+
+    @property
+    def has_filled_prompt_cache(self) -> bool:
+        return self._has_filled_prompt_cache
+
+    def record_call_begun(self, fills_prompt_cache: bool) -> None:
+        with self._lock:
+            self._is_filling_prompt_cache |= fills_prompt_cache
+            self._model_calls_begun += 1
+
+    def record_prompt_cache_filled(self) -> None:
+        self._has_filled_prompt_cache = True
 
 
 class RunningAttempts:

@@ -1,5 +1,6 @@
 """The model calls of one attempt, from the moment that each is made."""
 
+import itertools
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -36,7 +37,8 @@ class CallLog:
     def __init__(self) -> None:
         self._lock = threading.RLock()  # the alarm's handler may interrupt a thread that holds it
         self._closed = False
-        self._entries: list[LoggedCall] = []
+        self._entries: dict[int, LoggedCall] = {}  # by position
+        self._positions = itertools.count()
         self._slots: set[str] = set()
         self._last_failures: dict[str, FailedTry] = {}  # by slot
         self._retries_made: Counter[str] = Counter()  # by slot: ours, that the client hasn't asked for yet
@@ -51,7 +53,7 @@ class CallLog:
 
     @property
     def entries(self) -> list[LoggedCall]:
-        return self._entries.copy()
+        return list(self._entries.copy().values())
 
     @property
     def calls(self) -> tuple[Call, ...]:
@@ -94,8 +96,13 @@ class CallLog:
     def add(self, entry: LoggedCall) -> int:
         """Returns its position, for `update`."""
         with self._lock:
-            self._entries.append(entry)
-            return len(self._entries) - 1
+            position = next(self._positions)
+            self._entries[position] = entry
+            return position
+
+    def remove(self, position: int) -> None:
+        with self._lock:
+            self._entries.pop(position, None)
 
     def update(self, position: int, entry: LoggedCall) -> bool:
         """Returns False if it is too late for that."""
@@ -107,7 +114,7 @@ class CallLog:
     def abandon_unused_parts(self, is_used: Callable[[ModelResponse], bool]) -> None:
         """A stream that the app closed early was an answer only if the app made use of it."""
         with self._lock:
-            for position, entry in enumerate(self._entries):
+            for position, entry in self._entries.items():
                 if entry.answer and entry.answer.stop_reason == CLOSED_BY_THE_APP and not is_used(entry.answer):
                     call = replace(entry.call, outcome=CallOutcome.ABANDONED, stop_reason="")
                     self._entries[position] = LoggedCall(entry.slot, call, fault=abandoned(call.asked_for))

@@ -70,6 +70,11 @@ class CallRecord:
         if self._is_owned and self._entry.fault:
             self.log.free_slot(self.slot)
 
+    def withdraw(self) -> None:
+        """The request turned out to be no model call."""
+        self._entry = LoggedCall(self.slot, self._call_with_no_usage())
+        self.log.remove(self._position)
+
     def redirected(self) -> None:
         """The client follows it with a new request, which is the one that counts."""
         self._write(LoggedCall(self.slot, replace(self._entry.call, outcome=CallOutcome.REDIRECTED)))
@@ -102,6 +107,7 @@ class CallRecord:
             auxiliary=self._request.wire_format.is_auxiliary,
             overlapped=self._overlaps,
             billing=self._billing(answer),
+            has_tools=self._request.offers_tools or bool(answer.tool_calls),
         )
 
     def _write(self, entry: LoggedCall) -> bool:

@@ -44,8 +44,10 @@ class CallInterceptor:
             self.unowned.record_possible_owners(record.slot, self._running.now())
         known = self._known_response(request, state, record)
         if known:
+            _count_call(request, state, fills_prompt_cache=False)
             return known
         call = LiveCall(request, state, caller.role if caller else Role.APP, record, self.services)
+        _count_call(request, state, call.uses_prompt_cache)
         return (yield from call.steps(blocks_its_thread))
 
     def end_attempt(self, state: AttemptState) -> None:
@@ -67,3 +69,8 @@ class CallInterceptor:
             record.let_the_client_retry()
             return failure.response
         return None
+
+
+def _count_call(request: ModelRequest, state: AttemptState | None, fills_prompt_cache: bool) -> None:
+    if state and not request.wire_format.is_auxiliary:
+        state.record_call_begun(fills_prompt_cache)

@@ -1,6 +1,7 @@
 """Every live call passes here. It waits for its turn, and is held to the token budget."""
 
 import threading
+import time
 from concurrent.futures import Future
 from typing import NamedTuple, Protocol
 
@@ -17,6 +18,7 @@ class Ticket:
     def __init__(self, size: CallSize, owner: object) -> None:
         self.size = size
         self.owner = owner
+        self.admitted_at = 0.0
         self.admitted: Future[bool] = Future()
         self.admitted.set_running_or_notify_cancel()  # so that a cancelled task can't cancel it too
 
@@ -43,7 +45,7 @@ class _ModelHistory(NamedTuple):
 
 
 class CallLimiter:
-    """Admits calls in order, as the concurrency limit, the provider's prompt cache and the budget allow."""
+    """Admits calls in order, as the concurrency limit and the budget allow."""
 
     def __init__(self, concurrency: AdaptiveConcurrency, budget: int | None) -> None:
         self._concurrency = concurrency
@@ -53,7 +55,6 @@ class CallLimiter:
         self._waiting: list[Ticket] = []
         self._in_flight: dict[Ticket, int] = {}  # with the tokens that each has reserved
         self._history: dict[str, _ModelHistory] = {}
-        self._warm_prefixes: set[str | None] = set()
 
     def enter(self, size: CallSize, owner: object, may_wait: bool) -> Ticket:
         ticket = Ticket(size, owner)
@@ -70,10 +71,7 @@ class CallLimiter:
             if ticket in self._waiting:
                 self._waiting.remove(ticket)
                 ticket.admitted.set_result(False)
-            if ticket in self._in_flight:
-                del self._in_flight[ticket]
-                # Even if the call failed, or in an outage the calls would go one at a time.
-                self._warm_prefixes.add(ticket.size.prompt_cache_prefix)
+            self._in_flight.pop(ticket, None)
             if tokens:
                 self._record_spend(ticket.size, tokens)
             others = len(self._in_flight)
@@ -87,6 +85,14 @@ class CallLimiter:
             if ticket.owner is owner:
                 self.leave(ticket)
 
+    def release_older_than(self, seconds: float) -> None:
+        """No attempt's timeout ends a call from the app's own thread, so a hung one would keep its place."""
+        if not self._waiting or self._lock.locked():  # the alarm's handler may interrupt the thread that holds the lock
+            return
+        for ticket in self._in_flight.copy():
+            if time.monotonic() - ticket.admitted_at > seconds:
+                self.leave(ticket)
+
     def _record_spend(self, size: CallSize, tokens: int) -> None:
         self._spent += tokens
         before = self._history.get(size.model, _ModelHistory())
@@ -96,8 +102,6 @@ class CallLimiter:
         for ticket in list(self._waiting):
             if self._provider_is_full():
                 return
-            if self._prompt_cache_is_warming(ticket.size):
-                continue
             if self._budget_is_reserved(ticket.size):
                 return
             self._waiting.remove(ticket)
@@ -105,13 +109,6 @@ class CallLimiter:
 
     def _provider_is_full(self) -> bool:
         return self._concurrency.limits_calls and len(self._in_flight) >= self._concurrency.limit
-
-    def _prompt_cache_is_warming(self, size: CallSize) -> bool:
-        """The first call with a prefix goes alone, so that the others can read what it wrote."""
-        prefix = size.prompt_cache_prefix
-        if prefix is None or prefix in self._warm_prefixes:
-            return False
-        return any(other.size.prompt_cache_prefix == prefix for other in self._in_flight)
 
     def _budget_is_reserved(self, size: CallSize) -> bool:
         """Then the call waits, since those in flight may cost less than they reserved."""
@@ -123,6 +120,7 @@ class CallLimiter:
     def _admit_or_refuse(self, ticket: Ticket) -> None:
         admitted = self._fits_budget(ticket)
         if admitted:
+            ticket.admitted_at = time.monotonic()
             self._in_flight[ticket] = self._worst_cost(ticket.size)
         ticket.admitted.set_result(admitted)
 

@@ -26,6 +26,7 @@ from pytest_evalgate.llm.timer import AttemptTimer, Clock
 from pytest_evalgate.stopping import BUDGET_SPENT, Stop, StopSignal
 
 REDIRECTS = (307, 308)
+MAX_FREE_TRIES = 10  # that don't count, as the run's own other calls caused the 429
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class LiveCall:
         self._ticket: Ticket | None = None
         self._others_in_flight = 0
         self._marked = services.prompt_cache.mark(request)
+        self.uses_prompt_cache = self._marked is not None or request.asks_for_prompt_caching
 
     def steps(self, blocks_its_thread: bool) -> Steps:
         self._services.open_calls.add(self._open)
@@ -82,6 +84,7 @@ class LiveCall:
         is_clients_retry = record.log.has_failed_before(record.slot)
         max_tries = 1 if is_clients_retry or self._request.http.library_retries_it else MAX_TRIES
         tries = 0
+        free_tries = MAX_FREE_TRIES if may_wait else 0  # they help only if the call then waits its turn
         while True:
             why_not = yield from self._wait_for_turn(may_wait)
             if why_not:
@@ -91,6 +94,8 @@ class LiveCall:
             self._open.sent = self._services.clock()
             is_last_retry = 0 < tries == max_tries - 1
             response = yield from self._send(is_last_retry)
+            if response.status == 200 and self.uses_prompt_cache and self._state:
+                self._state.record_prompt_cache_filled()
             if response.is_stream:  # from here on it is in the app's hands, so we can't retry it
                 self._open.stream = LiveStream(response, self._stream_ended)
                 return self._open.stream
@@ -101,7 +106,9 @@ class LiveCall:
                 return response
 
             # Too many of our own calls at once is our doing, and each such 429 lowers the concurrency.
-            if response.status != 429 or not self._others_in_flight:
+            if response.status == 429 and self._others_in_flight and free_tries:
+                free_tries -= 1
+            else:
                 tries += 1
             if tries >= max_tries:
                 record.log.record_retries(record.slot, tries - 1, FailedTry(response, fault))
@@ -116,7 +123,7 @@ class LiveCall:
             return (yield from _sent(None))
 
         if prompt_cache.was_accepted or not is_last_retry:  # a gateway may crash on the mark
-            response = yield from _sent(self._marked.body)
+            response = yield from _sent(self._marked)
             if response.status == 200:
                 prompt_cache.was_accepted = True
             if not 400 <= response.status < 500 or response.status in TRANSIENT_STATUSES:
@@ -131,10 +138,7 @@ class LiveCall:
     def _wait_for_turn(self, may_wait: bool) -> Generator[Step, Any, str]:
         """Returns why the call may not be sent, if there is a reason."""
         stop = self._services.stop
-        size = self._request.size
-        if self._marked:
-            size = size._replace(prompt_cache_prefix=self._marked.prefix)
-        self._ticket = self._services.limiter.enter(size, self._state, may_wait)
+        self._ticket = self._services.limiter.enter(self._request.size, self._state, may_wait)
         # The admission itself resumes the timer: a blocked event loop must not keep the timeout from running.
         self._timer.pause()
         self._ticket.admitted.add_done_callback(lambda _: self._timer.resume())
@@ -152,7 +156,8 @@ class LiveCall:
     def _stream_ended(self, response: HttpResponse, end: StreamEnd) -> None:
         reading = read_response(self._request.wire_format, response)
         has_content = bool(reading.answer.text or reading.answer.tool_calls)
-        if reading.outcome or reading.error_message or end is StreamEnd.SERVER:
+        is_settled = reading.outcome or reading.error_message or reading.is_no_model_call
+        if is_settled or end is StreamEnd.SERVER:
             self._settle(response, reading)
         elif end is StreamEnd.APP_HAD_ENOUGH and has_content:  # an answer to the app, but no whole one to cache
             part = replace(reading.answer, tokens=None, stop_reason=CLOSED_BY_THE_APP)
@@ -166,6 +171,8 @@ class LiveCall:
         fault = None
         if reading.outcome:
             self._record_answer(response, reading, reading.outcome)
+        elif reading.is_no_model_call:
+            self._record.withdraw()
         elif response.status in REDIRECTS:
             self._record.redirected()
         else:

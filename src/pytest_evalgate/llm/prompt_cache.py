@@ -34,13 +34,6 @@ class Prefix(NamedTuple):
     blocks: int
 
 
-class MarkedRequest(NamedTuple):
-    """What to send in place of the app's own body."""
-
-    body: bytes
-    prefix: str
-
-
 class PromptCache:
     """Decides which requests get the mark. Any thread may use it."""
 
@@ -68,11 +61,12 @@ class PromptCache:
                 "Mark the system prompt too, and cases will share it."
             )
 
-    def mark(self, request: ModelRequest) -> MarkedRequest | None:
+    def mark(self, request: ModelRequest) -> bytes | None:
+        """The body to send in place of the app's own, if the request gets the mark."""
         if not self._applies_to(request):
             return None
         blocks = _system_blocks(request.body)
-        if request.size.prompt_cache_prefix:  # the app does its own caching
+        if request.asks_for_prompt_caching:  # the app does its own caching
             if not any("cache_control" in block for block in blocks) and any(_long_prefixes(request, blocks)):
                 self._app_caches_too_little = True
             return None
@@ -81,7 +75,7 @@ class PromptCache:
         if prefix is None:
             return None
         blocks[prefix.blocks - 1] = blocks[prefix.blocks - 1] | {"cache_control": {"type": "ephemeral"}}
-        return MarkedRequest(json.dumps(request.body | {"system": blocks}).encode(), prefix.digest)
+        return json.dumps(request.body | {"system": blocks}).encode()
 
     def record_rejection(self) -> None:
         """Marking stops at once, before the calls that are waiting go out."""

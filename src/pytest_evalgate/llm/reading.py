@@ -23,9 +23,12 @@ class Reading(NamedTuple):
     answer: ModelResponse
     outcome: CallOutcome | None = None  # answered or refused; None if there is no whole answer
     error_message: str = ""  # in the provider's words
+    is_no_model_call: bool = False  # the app's own service answered, on a path that a provider uses too
 
 
 def read_response(wire_format: WireFormat, response: HttpResponse) -> Reading:
+    if wire_format.is_from_another_service(response):
+        return Reading(ModelResponse(), is_no_model_call=True)
     if response.status != 200:
         return _reading_of_error(response.status, ModelResponse(), _parse_error(response.body))
     try:

@@ -54,8 +54,6 @@ class Replay:
         cache = self._cache
         if cache is None:
             return None
-        if not self._is_listed(request):
-            self._unlisted_hosts.add(request.host)
         place = self._place_for(request, state, slot)
         if place is None:
             return None
@@ -82,6 +80,8 @@ class Replay:
         seconds: float,
     ) -> None:
         place = self._place_for(request, state, slot)
+        if self._cache and not self._is_listed(request):
+            self._unlisted_hosts.add(request.host)
         if self._cache is None or place is None:
             return
         if response.from_a_mock:  # or it would later be served in place of the provider's

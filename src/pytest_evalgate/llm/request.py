@@ -1,6 +1,5 @@
 """Recognise a model call among the app's HTTP requests."""
 
-import hashlib
 import json
 import re
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from pytest_evalgate.llm.providers.wire_format import Json, WireFormat, at
 BYTES_PER_TOKEN = 3  # on the low side, so that guesses run high
 DEFAULT_MAX_OUTPUT = 4096  # tokens, for a request that sets no limit
 
+_TOOL_FIELDS = ("tools", "functions", "toolConfig", "mcp_servers", "connectors")
 _OUTPUT_LIMITS = (
     ("max_tokens",),
     ("max_completion_tokens",),
@@ -40,7 +40,6 @@ class CallSize(NamedTuple):
     model: str
     input_tokens: int  # guessed
     max_output_tokens: int
-    prompt_cache_prefix: str | None = None  # a hash, if the request asks the provider to cache its prompt
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,14 @@ class ModelRequest:
     @property
     def model(self) -> str:
         return self.size.model
+
+    @property
+    def asks_for_prompt_caching(self) -> bool:
+        return b'"cache_control"' in self.http.body or b'"cachePoint"' in self.http.body
+
+    @property
+    def offers_tools(self) -> bool:
+        return any(self.body.get(name) for name in _TOOL_FIELDS)
 
 
 def may_call_a_model(method: str, url: str) -> bool:
@@ -83,7 +90,6 @@ def _model_request(request: HttpRequest, wire_format: WireFormat, model: str, bo
         model=model,
         input_tokens=len(request.body) // BYTES_PER_TOKEN,
         max_output_tokens=0 if wire_format.is_auxiliary else _max_output_tokens(body),
-        prompt_cache_prefix=_prompt_cache_prefix(request, model, body),
     )
     has_draft_guardrail = request.headers.get(GUARDRAIL_VERSION_HEADER) == "DRAFT"
     has_reference = bool(_REFERENCE.search(request.body))
@@ -113,10 +119,3 @@ def _max_output_tokens(body: Json) -> int:
         if isinstance(limit, int) and limit > 0:
             return limit
     return DEFAULT_MAX_OUTPUT
-
-
-def _prompt_cache_prefix(request: HttpRequest, model: str, body: Json) -> str | None:
-    if b'"cache_control"' not in request.body and b'"cachePoint"' not in request.body:
-        return None
-    prefix = json.dumps([model, body.get("system"), body.get("tools")])
-    return hashlib.sha256(prefix.encode()).hexdigest()

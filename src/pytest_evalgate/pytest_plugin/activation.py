@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from pytest_evalgate import garbage
+from pytest_evalgate import process
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.locate import ProjectLocation, find_project
 from pytest_evalgate.pytest_plugin.markers import register_markers, wanted_markers
@@ -61,15 +61,14 @@ def start_if_asked(config: pytest.Config, given_options: Sequence[str]) -> None:
 def _start(config: pytest.Config, location: ProjectLocation, by_path: bool, cases_required: bool) -> None:
     until_pytest_ends = ExitStack()
     config.add_cleanup(until_pytest_ends.close)
-    until_pytest_ends.enter_context(garbage.garbage_collected_rarely())  # before the heavy imports below
-    garbage.shorten_exit()
-
+    process.keep_output_despite_stuck_threads()
     from pytest_evalgate.pytest_plugin.imports import without_assertion_rewriting
 
     with without_assertion_rewriting():
         from pytest_evalgate.pytest_plugin.startup import start
 
         start(config, location, by_path, cases_required, until_pytest_ends)
+    until_pytest_ends.enter_context(process.heap_frozen())
 
 
 def _was_typed(config: pytest.Config, option: str) -> bool:

@@ -1,12 +1,11 @@
 """The order of a pytest session: ordinary tests, then the cases, then the verdict."""
 
 from collections.abc import Generator
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_evalgate import garbage, process
+from pytest_evalgate import process
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.evaluate import INTERRUPTED
 from pytest_evalgate.gate.verdict import EXIT_FAILED, EXIT_OK, EXIT_TRY_AGAIN
@@ -34,19 +33,11 @@ MANY_CASES = 30_000
 class Controller:
     """The plugin for the process that leads the run: the only one, or xdist's controller."""
 
-    def __init__(
-        self,
-        config: pytest.Config,
-        collector: CaseCollector,
-        options: Options,
-        cases_required: bool,
-        until_pytest_ends: ExitStack,
-    ) -> None:
+    def __init__(self, config: pytest.Config, collector: CaseCollector, options: Options, cases_required: bool) -> None:
         self._config = config
         self._collector = collector
         self._options = options
         self._cases_required = cases_required  # False if only a marker in -m pointed at cases
-        self._until_pytest_ends = until_pytest_ends
         self._dispatcher: XdistDispatcher | None = None
         self._loop_has_started = False
         self._owes_a_verdict = True
@@ -74,7 +65,7 @@ class Controller:
         if under_xdist:
             self._collector.collect_on_xdist_controller(session)
         if len(self._collector.selected) > MANY_CASES:
-            garbage.collect_garbage()  # frees their items
+            process.collect_garbage()  # frees their items
         with as_pytest_usage_error():
             self._run = self._prepare_run()
         run = self._run
@@ -94,16 +85,12 @@ class Controller:
             result = yield
         if not under_xdist:  # which sets the count again by itself
             session.testscollected -= reports_to_come
-        if session.items:
-            garbage.collect_garbage()  # what the tests left unclosed is reported now, as the heap is frozen below
-
         if not self._dispatcher and not session.testsfailed:
             run.evaluate(PytestTarget(self._collector.files[0]), console)
         stopped = self._dispatcher.problems if self._dispatcher else ()
         self._report = self._conclude(run, session.testsfailed, stopped)
         outcomes.report_to_pytest(session, self._report, self._collector.selected, run.output, run.project.root)
 
-        self._until_pytest_ends.enter_context(garbage.heap_frozen())  # spares pytest's two last scans of it
         return result
 
     def _conclude(self, run: SessionRun, tests_failed: int, stopped: tuple[str, ...]) -> Report:

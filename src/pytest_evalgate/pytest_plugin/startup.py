@@ -10,6 +10,7 @@ from pytest_evalgate.pytest_plugin.collection import CaseCollector
 from pytest_evalgate.pytest_plugin.last_run import delete_last_run, only_lists
 from pytest_evalgate.pytest_plugin.options import read_options, setting_overrides
 from pytest_evalgate.pytest_plugin.paths import arguments_to_collect, has_path_arguments
+from pytest_evalgate.store.scratch_folder import delete_leftovers
 
 
 def start(
@@ -19,6 +20,7 @@ def start(
     is_xdist_worker = hasattr(config, "workerinput")
     if not is_xdist_worker:  # first of all, so that no usage error below leaves an old verdict behind
         delete_last_run(location.root, config.option)
+        delete_leftovers()
     options = read_options(config, by_path)
     with _own_reading(config):
         project = load_project(location, setting_overrides(config, location))
@@ -49,7 +51,7 @@ def start(
         from pytest_evalgate.pytest_plugin.controller import Controller
         from pytest_evalgate.pytest_plugin.summary import SaidOnce
 
-        controller = Controller(config, collector, options, cases_required, until_pytest_ends)
+        controller = Controller(config, collector, options, cases_required)
         config.pluginmanager.register(SaidOnce(), "evalgate-summary")
         config.pluginmanager.register(controller, "evalgate-controller")
 

@@ -1,5 +1,6 @@
 """What coverage found: for the terminal, as `coverage.json`, and as a page."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
@@ -8,7 +9,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from pytest_evalgate.findings import Coverage, EditResult, TriedEdit
-from pytest_evalgate.masking import excerpt, mask
+from pytest_evalgate.masking import excerpt
 from pytest_evalgate.report.html import page_with
 from pytest_evalgate.report.layout import Layout, Line
 from pytest_evalgate.store.folder import OutputFolder, write_atomically
@@ -108,12 +109,8 @@ def _marked_pieces(text: str, gaps: Sequence[TriedEdit]) -> Iterator[tuple[str, 
     cuts = {0, len(text)}
     for edit in gaps:
         cuts.update((edit.start, edit.end))
-    # A cut inside a secret would keep it from being masked.
-    whole = mask(text)
-    cuts = {cut for cut in cuts if whole == text or mask(text[:cut]) + mask(text[cut:]) == whole}
-
     for start, end in pairwise(sorted(cuts)):
-        piece = excerpt(text[start:end], limit=len(whole) + len(text))
+        piece = excerpt(text[start:end], limit=sys.maxsize)
         around = [edit for edit in gaps if edit.start <= start and end <= edit.end]
         if around:
             narrowest = min(around, key=lambda edit: edit.end - edit.start)

@@ -17,7 +17,7 @@ from pytest_evalgate.runner.context import RunContext
 from pytest_evalgate.runner.executors import TimeoutInterrupt
 from pytest_evalgate.runner.outages import Outage, is_outage
 from pytest_evalgate.runner.reply_source import uses_part_of_a_stream, was_cut_off
-from pytest_evalgate.runner.to_reply import UnusableReply
+from pytest_evalgate.runner.to_reply import UnknownResult, UnusableReply
 from pytest_evalgate.runner.tool_calls import tool_calls_by_turn, with_all_tool_calls, with_own_tool_calls
 from pytest_evalgate.runner.trace import MAX_TEXT, build_trace
 from pytest_evalgate.stopping import Stop
@@ -59,6 +59,8 @@ class _Ending(NamedTuple):
     exception: BaseException | None = None  # if its traceback would help
     crashed: bool = False
     is_outage: bool = False
+    timed_out: bool = False
+    bans_tools_by_its_calls: bool = False
 
 
 class AttemptRunner:
@@ -102,7 +104,7 @@ class AttemptRunner:
         self._timeouts_in_a_row += 1
         if self._timeouts_in_a_row >= MAX_TIMEOUTS_IN_A_ROW:
             self._context.stop.set(Stop(f"{MAX_TIMEOUTS_IN_A_ROW} attempts in a row {problem}"))
-        return _result(job, state, _Asked([], []), _Ending(Outcome.ERROR, [problem]))
+        return _result(job, state, _Asked([], []), _Ending(Outcome.ERROR, [problem], timed_out=True))
 
     def _ask(self, case: Case, state: AttemptState) -> _Asked:
         replies = []
@@ -147,7 +149,10 @@ class AttemptRunner:
             on_the_last_reply = [*all_checks, *(turn for turn in case.turns[-1:] if isinstance(turn, Turn))]
             if not any(checks.has_a_positive_check for checks in on_the_last_reply):
                 failures.append(CUT_OFF)
-        return _Ending(Outcome.FAIL if failures else Outcome.PASS, failures)
+        bans_tools = any(checks.must_not_call for checks in (*all_checks, *case.checked_turns))
+        replies_know = all(reply.tool_calls is not None for reply in replies)
+        outcome = Outcome.FAIL if failures else Outcome.PASS
+        return _Ending(outcome, failures, bans_tools_by_its_calls=bans_tools and not replies_know)
 
     def _stop_after_too_many_outages(self, ending: _Ending) -> None:
         if ending.outcome != Outcome.ERROR:
@@ -190,7 +195,8 @@ def _ending_for_exception(error: BaseException, had_an_answer: bool) -> _Ending:
         ending = _Ending(Outcome.ERROR, [f"the target raised {_describe(error)}"], error)
     if is_outage(error):
         return ending._replace(is_outage=True)
-    if had_an_answer and isinstance(error, Exception):  # the model answered, and the app couldn't handle that
+    is_a_crash = isinstance(error, Exception) and not isinstance(error, UnknownResult)
+    if had_an_answer and is_a_crash:  # the model answered, and the app couldn't handle that
         return ending._replace(outcome=Outcome.FAIL, crashed=True)
     return ending
 
@@ -216,6 +222,8 @@ def _result(job: Job, state: AttemptState, asked: _Asked, ending: _Ending) -> At
         seconds=round(state.timer.seconds, 4),
         calls=state.log.calls,
         crashed=ending.crashed,
+        timed_out=ending.timed_out,
+        bans_tools_by_its_calls=ending.bans_tools_by_its_calls,
         trace=build_trace(
             replies, tool_calls_by_turn(replies, state.log.tool_calls, asked.turn_ends), ending.exception
         ),

@@ -1,5 +1,6 @@
 """What the attempts of one run share, set up and taken down together."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -24,6 +25,7 @@ from pytest_evalgate.runner.pydantic_lock import one_model_build_at_a_time
 from pytest_evalgate.stopping import StopSignal
 from pytest_evalgate.store.cache import ResponseCache
 from pytest_evalgate.store.database import Database
+from pytest_evalgate.suite.settings import UrlTarget
 
 
 class RunOptions(NamedTuple):
@@ -33,6 +35,7 @@ class RunOptions(NamedTuple):
     cache_file: str = ""  # empty if nothing is replayed
     cache_epoch: str = ""
     has_several_attempts: bool = False  # so that they may share a prompt
+    calls_per_attempt: int | None = None  # the most model calls that a case needs, if the baseline knows
 
 
 class RunContext:
@@ -73,6 +76,18 @@ class RunContext:
             clock,
         )
         self.interceptor = CallInterceptor(services, self.running)
+
+    @property
+    def calls_to_watch(self) -> float:
+        """How many of the first attempt's model calls could be the one that fills the provider's prompt cache."""
+        settings = self.project.settings
+        if not settings.prompt_cache or isinstance(settings.target, UrlTarget):
+            return 0
+        return math.inf if self.options.calls_per_attempt is None else self.options.calls_per_attempt
+
+    def release_hung_calls(self) -> None:
+        if isinstance(self.limiter, CallLimiter):  # a worker's calls are released by the process that leads the run
+            self.limiter.release_older_than(self.project.settings.timeout)
 
     def is_late(self, state: AttemptState) -> bool:
         return not self._open_debuggers and state.timer.is_past(self.project.settings.timeout)

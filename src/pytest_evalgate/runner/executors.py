@@ -1,7 +1,6 @@
 """Do jobs concurrently or one at a time, each within the timeout."""
 
 import threading
-import time
 from collections import deque
 from collections.abc import Generator, Iterable
 from queue import Empty, SimpleQueue
@@ -12,9 +11,9 @@ from pytest_evalgate.gate.sampling import Job
 from pytest_evalgate.llm.attempt_state import AttemptState, working_for
 from pytest_evalgate.llm.concurrency import AdaptiveConcurrency
 from pytest_evalgate.runner.context import RunContext
+from pytest_evalgate.runner.head_start import wait_for_first_attempt
 
 TICK = 0.05  # seconds between two looks at the timeouts
-MAX_HEAD_START = 5.0  # seconds
 
 Result = TypeVar("Result")
 Result_co = TypeVar("Result_co", covariant=True)
@@ -70,6 +69,7 @@ class MainThreadExecutor(Generic[Result]):
         threads_before = set(threading.enumerate())
 
         def interrupt_if_late() -> None:
+            self._context.release_hung_calls()
             if state in self._context.running.now() and self._context.is_late(state):
                 raise TimeoutInterrupt
 
@@ -97,11 +97,17 @@ class ThreadExecutor(Generic[Result]):
     """As many jobs at once as the concurrency limit allows."""
 
     def __init__(
-        self, runner: JobRunner[Result], context: RunContext, concurrency: AdaptiveConcurrency | None = None
+        self,
+        runner: JobRunner[Result],
+        context: RunContext,
+        concurrency: AdaptiveConcurrency | None = None,
+        calls_to_watch: float = 0,
     ) -> None:
+        """`calls_to_watch` is for the first job's head start."""
         self._runner = runner
         self._context = context
         self._concurrency = concurrency or context.concurrency
+        self._calls_to_watch = calls_to_watch
         self._has_run = False
 
     def run(self, jobs: Iterable[Job]) -> Generator[list[Result]]:
@@ -109,9 +115,10 @@ class ThreadExecutor(Generic[Result]):
         try:
             if not self._has_run:
                 self._has_run = True
-                pool.give_one_job_a_head_start()
+                pool.give_one_job_a_head_start(self._calls_to_watch)
             while pool.has_work():
                 pool.start_threads()
+                self._context.release_hung_calls()
                 yield pool.collect_results() + pool.time_out_late_jobs()
         finally:
             pool.abandon_everything()
@@ -150,46 +157,41 @@ class _Pool(Generic[Result]):
         while self._may_start_a_job() and len(self._threads) < self._concurrency.limit:
             self._start_a_thread()
 
-    def give_one_job_a_head_start(self) -> None:
-        """Apps set things up on first use. Some, such as Chroma, break if several threads do that at once."""
+    def give_one_job_a_head_start(self, calls_to_watch: float) -> None:
         if len(self._todo) < 2 or not self._may_start_a_job():
             return
-        self._start_a_thread()
-        deadline = time.monotonic() + min(MAX_HEAD_START, self._context.project.settings.timeout)
-        while time.monotonic() < deadline and self._is_setting_up():
-            pass
+        job = self._todo.popleft()
+        state = self._runner.new_state(job)
+        self._start_a_thread(first=(job, state))
+        timeout = self._context.project.settings.timeout
+        wait_for_first_attempt(state, lambda: not self._done.empty(), calls_to_watch, timeout)
 
-    def _is_setting_up(self) -> bool:
-        """Watch for one tick. It is over once the job has ended, has called a model, or only waits."""
-        cpu_before = time.process_time()
-        for _ in range(10):
-            time.sleep(TICK / 10)
-            if not self._done.empty() or any(state.log.calls for state in self._running.copy()):
-                return False
-        return time.process_time() - cpu_before > TICK / 10
-
-    def _start_a_thread(self) -> None:
-        thread = threading.Thread(target=self._work, name="evalgate-attempt", daemon=True)
+    def _start_a_thread(self, first: tuple[Job, AttemptState] | None = None) -> None:
+        thread = threading.Thread(target=self._work, args=[first], name="evalgate-attempt", daemon=True)
         self._threads.add(thread)
         thread.start()
 
-    def _work(self) -> None:
-        thread = threading.current_thread()
+    def _work(self, first: tuple[Job, AttemptState] | None) -> None:
         try:
-            while len(self._threads) <= self._concurrency.limit:
+            is_wanted = self._do(*first) if first else True
+            while is_wanted and len(self._threads) <= self._concurrency.limit:
                 job = self._next_job()
                 if job is None:
                     break
-                state = self._runner.new_state(job)
-                self._running[state] = _RunningJob(job, thread)
-                result = _run_job(self._runner, job, state, self._context)
-                if self._running.pop(state, None) is None:
-                    break
-                self._done.put(result)
+                is_wanted = self._do(job, self._runner.new_state(job))
         except BaseException as error:
             self._done.put(error)
-        self._threads.discard(thread)
+        self._threads.discard(threading.current_thread())
         self._done.put(None)
+
+    def _do(self, job: Job, state: AttemptState) -> bool:
+        """Returns False if the job timed out, as another thread has then taken this one's place."""
+        self._running[state] = _RunningJob(job, threading.current_thread())
+        result = _run_job(self._runner, job, state, self._context)
+        if self._running.pop(state, None) is None:
+            return False
+        self._done.put(result)
+        return True
 
     def _next_job(self) -> Job | None:
         if self._context.stop.reason:

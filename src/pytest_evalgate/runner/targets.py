@@ -50,7 +50,7 @@ class FunctionTarget:
             if context.project.settings.concurrency == 1:
                 yield MainThreadExecutor(runner, context)
             else:
-                yield ThreadExecutor(runner, context)
+                yield ThreadExecutor(runner, context, calls_to_watch=context.calls_to_watch)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_evalgate.errors import UsageError
+
 _MODIFIED_SUBMODULE = re.compile(rb"^[12] .. S.M", re.MULTILINE)  # in `git status --porcelain=v2`
+
+
+_NO_FILE = "000000"
+_PLAIN_FILE_MODES = {"100644", "100755"}
 
 
 class Checkout(NamedTuple):
@@ -118,15 +124,30 @@ def untracked_files(root: Path) -> set[str]:
     return set(_fields(_git(root, "ls-files", "-z", "--others", "--exclude-standard", "--", ":/")))
 
 
-def changed_files(root: Path, commit: str) -> Iterator[tuple[str, str]]:
-    """Each file that differs on disk from the commit, with the name that it had there."""
+class ChangedFile(NamedTuple):
+    """A file that differs on disk from a commit."""
+
+    name: str
+    old_name: str
+    is_only_text: bool  # on both sides it is no link or submodule, and it has the same mode
+
+
+def changed_files(root: Path, commit: str) -> Iterator[ChangedFile]:
+    """Raises a `UsageError` if git can't tell."""
+    options = ["--raw", "-z", "--find-renames", "--no-relative", "--ignore-submodules=untracked"]
+    output = _git(root, "diff", *options, commit, "--")
+    if output is None:
+        raise UsageError(f"git can't compare the files with {commit}")
     folder = folder_in_repository(root) or "."
-    fields = iter(_fields(_git(root, "diff", "--name-status", "-z", "--find-renames", "--no-relative", commit, "--")))
-    for status in fields:
+    fields = iter(_fields(output))
+    for header in fields:
+        old_mode, new_mode, _, _, status = header.removeprefix(":").split()
+        modes = {old_mode, new_mode} - {_NO_FILE}
+        is_only_text = len(modes) == 1 and modes <= _PLAIN_FILE_MODES
         old_name = posixpath.relpath(next(fields), folder)
-        yield old_name, old_name
+        yield ChangedFile(old_name, old_name, is_only_text)
         if status.startswith("R"):
-            yield posixpath.relpath(next(fields), folder), old_name
+            yield ChangedFile(posixpath.relpath(next(fields), folder), old_name, is_only_text)
 
 
 def _fields(output: bytes | None) -> list[str]:

@@ -1,9 +1,12 @@
 """Ollama's own API."""
 
+import json
 import re
 from collections.abc import Iterable
 
 from pytest_evalgate.gate.tokens import Tokens
+from pytest_evalgate.llm.http import HttpResponse
+from pytest_evalgate.llm.providers.framing import events_in
 from pytest_evalgate.llm.providers.wire_format import (
     Body,
     Json,
@@ -25,10 +28,21 @@ class Ollama(WireFormat):
     is_local = True
 
     def is_answer(self, body: Json) -> bool:
-        return isinstance(body.get("message"), dict) or isinstance(body.get("response"), str)
+        has_text = isinstance(body.get("message"), dict) or isinstance(body.get("response"), str)
+        return has_text and "done" in body
 
     def is_unmistakably_ours(self, body: Json) -> bool:
-        return self.is_answer(body) and "done" in body and "model" in body
+        return self.is_answer(body) and "model" in body
+
+    def is_from_another_service(self, response: HttpResponse) -> bool:
+        """Many apps have a route of their own at /api/chat. Ollama's answers and errors both have a fixed shape."""
+        if response.status != 200 or response.error or not response.body.strip():
+            return False
+        try:
+            parts = [json.loads(response.body)]
+        except ValueError:
+            parts = list(events_in(response))
+        return not any(isinstance(part, dict) and (part.get("error") or self.is_answer(part)) for part in parts)
 
     def read(self, body: Json) -> ModelResponse:
         functions = [call["function"] for call in at(body, "message", "tool_calls") or ()]

@@ -85,6 +85,10 @@ class WireFormat(ABC):
         """Whether a value that a target returned is this format's response, and not the app's own structure."""
         return False
 
+    def is_from_another_service(self, response: HttpResponse) -> bool:
+        """For a path that apps also use for their own routes: whether this shows that the request was no model call."""
+        return False
+
     @abstractmethod
     def read(self, body: Json) -> ModelResponse:
         """Read a response that wasn't streamed, or one that `join` has put together."""

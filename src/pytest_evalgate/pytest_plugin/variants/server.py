@@ -2,6 +2,8 @@
 
 import importlib
 import sys
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -12,13 +14,14 @@ from pydantic_core import to_json
 from pytest_evalgate import second_process
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.explain.launch import Message, Request
-from pytest_evalgate.masking import excerpt, known_secrets
+from pytest_evalgate.masking import excerpt, known_secrets, learn_secret
 from pytest_evalgate.project import Project
 from pytest_evalgate.pytest_plugin import user_hooks
 from pytest_evalgate.pytest_plugin.collection import CaseCollector
 from pytest_evalgate.pytest_plugin.imports import without_assertion_rewriting
 from pytest_evalgate.pytest_plugin.target import PytestTarget
 from pytest_evalgate.pytest_plugin.variants.start import SERVER_START
+from pytest_evalgate.runner.attempt import AttemptResult
 from pytest_evalgate.runner.context import open_run
 from pytest_evalgate.suite.check_source import check_source
 from pytest_evalgate.suite.digest import fingerprint
@@ -33,10 +36,18 @@ class VariantServer:
     def __init__(self, config: pytest.Config, collector: CaseCollector) -> None:
         self._config = config
         self._collector = collector
-        self._requests, self._messages, self._opened = config.stash[SERVER_START]
+        self._requests, self._messages, self._opened, self._first_modules = config.stash[SERVER_START]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
+        try:
+            self._serve()
+        finally:
+            with suppress(Exception):
+                self._config.hook.pytest_unconfigure(config=self._config)
+            second_process.clean_up_and_exit(self._first_modules)
+
+    def _serve(self) -> None:
         parse_request = TypeAdapter(Request).validate_json
         self._send(Message(opened=self._opened.take_new(), is_last=True, takes_more=True))
         for line in self._requests:
@@ -51,9 +62,10 @@ class VariantServer:
             self._opened.take_new()
             second_process.run_in_a_fork(partial(self._answer, request))
             self._send(Message(is_last=True, takes_more=True))
-        second_process.exit_at_once()  # before any plugin writes a report of this session
 
     def _answer(self, request: Request) -> None:
+        for secret in request.secrets:
+            learn_secret(secret)
         importlib.invalidate_caches()  # the variant may have added a module
         try:
             project = self._collector.project.with_custom_checks(user_hooks.custom_checks(self._config))
@@ -66,12 +78,20 @@ class VariantServer:
     def _make_attempts(self, project: Project, request: Request) -> Message:
         with open_run(project, request.options) as context:
             with PytestTarget(self._collector.files[0]).start(context) as executor:
-                for results in executor.run(request.jobs):
-                    if results:
-                        self._send(Message(attempts=tuple(result.attempt for result in results)))
+                self._send(Message(has_loaded=True))
+                with closing(executor.run(request.jobs)) as arrivals:
+                    self._pass_on(arrivals)
             summary = context.summary()
         problem = "; ".join(summary.stopped)
         return Message(other_calls=summary.other_calls, problem=problem, is_over_budget=summary.budget_spent)
+
+    def _pass_on(self, arrivals: Iterator[list[AttemptResult]]) -> None:
+        for results in filter(None, arrivals):
+            attempts = tuple(result.attempt for result in results)
+            self._send(Message(attempts=attempts))
+            if any(attempt.timed_out for attempt in attempts):  # the rest might each take as long
+                self._send(Message(problem="it was left out, as another attempt timed out"))
+                return
 
     def _send(self, message: Message) -> None:
         self._messages.write(b"\n" + to_json(message) + b"\n")  # a fork that crashed may have left half a line

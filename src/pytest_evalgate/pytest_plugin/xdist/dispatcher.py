@@ -72,7 +72,7 @@ class XdistDispatcher:
         """As a `Target`."""
         workers = _Workers(self._channels, context)
         one_each = AdaptiveConcurrency(ceiling=len(self._channels), timeout=context.project.settings.timeout)
-        yield ThreadExecutor(workers, context, one_each)
+        yield ThreadExecutor(workers, context, one_each, context.calls_to_watch)
         workers.collect_summaries()
 
 
