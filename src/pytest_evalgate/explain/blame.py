@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pytest_evalgate.errors import UsageError
 from pytest_evalgate.explain.blame_search import BlameSearch, BrokenCase, Finding
-from pytest_evalgate.explain.change import Change, Start, read_change, starts_to_try
+from pytest_evalgate.explain.change import FileChanges, Start, read_change, starts_to_try
 from pytest_evalgate.explain.fisher import Samples
 from pytest_evalgate.explain.hunks import Hunk
 from pytest_evalgate.explain.launch import Launch
@@ -86,7 +86,7 @@ def _check_that_the_copy_runs(runner: VariantRunner, name: str) -> None:
     raise UsageError(f"the app doesn't work in a copy of the project: {attempt.problems[0]}")
 
 
-def _with_no_false_acquittal(blame: Blame, change: Change) -> Blame:
+def _with_no_false_acquittal(blame: Blame, change: FileChanges) -> Blame:
     """The cases may have been broken by the very part of the change that stayed."""
     unexplained = dict(blame.unexplained)
     if not change.not_undone or "outside this change" not in unexplained:
@@ -97,7 +97,7 @@ def _with_no_false_acquittal(blame: Blame, change: Change) -> Blame:
 
 
 def _search(
-    change: Change, start: Start, project: Project, cases: Mapping[str, BrokenCase], runner: VariantRunner
+    change: FileChanges, start: Start, project: Project, cases: Mapping[str, BrokenCase], runner: VariantRunner
 ) -> Blame:
     search = BlameSearch(change, cases, runner, runner.opened, runner.attempts_left)
     notes = []
@@ -123,7 +123,7 @@ def _search(
     )
 
 
-def _without_edits_to_checks(change: Change, runner: VariantRunner) -> Change:
+def _without_edits_to_checks(change: FileChanges, runner: VariantRunner) -> FileChanges:
     """An older check might pass a case whose reply is as wrong as ever."""
     checks_now = runner.custom_checks_in(UNCHANGED)
 
@@ -143,10 +143,10 @@ def _without_edits_to_checks(change: Change, runner: VariantRunner) -> Change:
     old_prose = {file: text for file, text in change.old_prose.items() if file not in dropped_files}
     # Outside a conftest.py, the app may use what a check does, such as a constant.
     shared_files = sorted(file for file in dropped_files if not file.endswith("conftest.py"))
-    return Change(kept, change.texts, old_prose, [*change.not_undone, *shared_files])
+    return FileChanges(kept, change.texts, old_prose, [*change.not_undone, *shared_files])
 
 
-def _why_some_are_unexplained(change: Change, runner: VariantRunner) -> Iterator[str]:
+def _why_some_are_unexplained(change: FileChanges, runner: VariantRunner) -> Iterator[str]:
     if runner.out_of_reach:
         yield f"Blame {runner.why_out_of_reach()}"
     elif change.texts and runner.opened.isdisjoint(change.texts):

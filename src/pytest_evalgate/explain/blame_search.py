@@ -5,7 +5,7 @@ from fractions import Fraction
 from itertools import cycle, islice
 from typing import NamedTuple
 
-from pytest_evalgate.explain.change import Change
+from pytest_evalgate.explain.change import FileChanges
 from pytest_evalgate.explain.fisher import Samples, p_value
 from pytest_evalgate.explain.hunks import Hunk
 from pytest_evalgate.explain.relevance import CaseClues, Rarity, loses_a_phrase, words_in
@@ -47,7 +47,12 @@ class BlameSearch:
     """Call `run`. The results are in the public fields, even if the sampler stops the search."""
 
     def __init__(
-        self, change: Change, cases: Mapping[str, BrokenCase], sampler: Sampler, opened: Collection[str], attempts: int
+        self,
+        change: FileChanges,
+        cases: Mapping[str, BrokenCase],
+        sampler: Sampler,
+        opened: Collection[str],
+        attempts: int,
     ) -> None:
         """`opened` are the files that the app was seen to read. `attempts` is how many the sampler has left."""
         self.findings: list[Finding] = []

@@ -35,7 +35,7 @@ class Start(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Change:
+class FileChanges:
     """The edits between a commit and the files on disk."""
 
     hunks: list[Hunk]
@@ -53,9 +53,9 @@ class Change:
         return {**self.reverting(self.hunks), **self.old_prose}
 
 
-def change_of(files: Iterable[tuple[str, str | None, str | None]]) -> Change:
+def change_of(files: Iterable[tuple[str, str | None, str | None]]) -> FileChanges:
     """From each file's name, its old text and its new one. None is a file that isn't there."""
-    change = Change(hunks=[], texts={}, old_prose={})
+    change = FileChanges(hunks=[], texts={}, old_prose={})
     for name, old, new in files:
         if old != new:
             learn_secrets_in(f"{old or ''}\n{new or ''}")
@@ -90,7 +90,7 @@ def starts_to_try(project: Project, plan: RunPlan, base_ref: str | None, opened:
     return starts
 
 
-def read_change(project: Project, commit: str, opened: Collection[str] = ()) -> Change:
+def read_change(project: Project, commit: str, opened: Collection[str] = ()) -> FileChanges:
     """Without the cases, the baseline and `[tool.evalgate]`. An untracked file counts if the app has read it."""
     fixed = {relative_name(path, project.root) for path in (*project.suite.files, project.baseline_path)}
     changed = {file.name: file for file in git.changed_files(project.root, commit) if file.name not in fixed}
@@ -143,7 +143,7 @@ def _packages_and_target(pyproject: str) -> list[object]:
     return [value_at(document, place) for place in places]
 
 
-def _changes_the_settings(change: Change, hunk: Hunk) -> bool:
+def _changes_the_settings(change: FileChanges, hunk: Hunk) -> bool:
     if hunk.file != SETTINGS_FILE:
         return False
     now = change.texts[SETTINGS_FILE]

@@ -25,7 +25,7 @@ PACKAGE_FOLDERS = ("node_modules", "site-packages", ".tox", ".nox")
 SIGNS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 
 
-class Entry(NamedTuple):
+class CopiedItem(NamedTuple):
     """One thing to put into the copy."""
 
     kind: Literal["folder", "file", "link"]
@@ -38,7 +38,7 @@ class Original:
     def __init__(self, root: Path, read_only: Sequence[str] = ()) -> None:
         self.root = root.resolve()
         self.top = git.top_folder(root)
-        self.entries: dict[Path, Entry] = {}  # by the path from the top; each folder comes before what is in it
+        self.entries: dict[Path, CopiedItem] = {}  # by the path from the top; each folder comes before what is in it
         self.size = 0
         self.read_only = [(self.root / name).resolve() for name in read_only]
         self.package_folders: list[Path] = []
@@ -70,16 +70,16 @@ class Original:
         if path.is_symlink():
             self._add_link(Path(os.path.realpath(path)), place)
         elif path in self.read_only:
-            self.entries[place] = Entry("link", path)
+            self.entries[place] = CopiedItem("link", path)
         elif not os.access(path, os.R_OK):  # then the app can't read it either
             return
         elif path.is_file():
-            self.entries[place] = Entry("file", path)
+            self.entries[place] = CopiedItem("file", path)
             self._count(place, path.stat().st_size)
         elif _holds_only_packages(path) and not self.root.is_relative_to(path):
             self.package_folders.append(path)
         elif path.is_dir():
-            self.entries[place] = Entry("folder", path)
+            self.entries[place] = CopiedItem("folder", path)
             self._add_contents(path, place)
 
     def _add_link(self, target: Path, place: Path) -> None:
@@ -88,9 +88,9 @@ class Original:
         is_shared = any(folder in self.read_only or folder.name in PACKAGE_FOLDERS for folder in folders)
         copied = next((folder for folder in folders if folder in self._copied), None)
         if is_shared or target.is_char_device():
-            self.entries[place] = Entry("link", target)
+            self.entries[place] = CopiedItem("link", target)
         elif copied:
-            self.entries[place] = Entry("link", self._copied[copied] / target.relative_to(copied))
+            self.entries[place] = CopiedItem("link", self._copied[copied] / target.relative_to(copied))
         elif not target.is_symlink():  # a link that is still one leads in a circle
             self._copied[target] = place
             self._add(target, place)

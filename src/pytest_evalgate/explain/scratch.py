@@ -13,7 +13,7 @@ from pathlib import Path
 
 from reflink_copy import reflink_or_copy
 
-from pytest_evalgate.explain.original import CACHES, Entry, Original
+from pytest_evalgate.explain.original import CACHES, CopiedItem, Original
 from pytest_evalgate.explain.splice import Variant, as_bytes
 from pytest_evalgate.store.scratch_folder import ScratchFolder
 from pytest_evalgate.suite.files import relative_name
@@ -115,8 +115,8 @@ class ScratchCopy:
         """Turn a link to one of the user's folders into a folder of links, so that a file in it can be replaced."""
         source = (self._top / place).resolve()
         (self._top / place).unlink()
-        contents = {place / path.name: Entry("link", path) for path in source.iterdir()}
-        for inner, entry in {place: Entry("folder", source), **contents}.items():
+        contents = {place / path.name: CopiedItem("link", path) for path in source.iterdir()}
+        for inner, entry in {place: CopiedItem("folder", source), **contents}.items():
             self._entries[inner] = entry
             self._create(inner)
 

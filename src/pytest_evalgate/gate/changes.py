@@ -10,7 +10,7 @@ from pytest_evalgate.gate.cost import change_on_record
 from pytest_evalgate.gate.pass_rate import pass_rate
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.policy import DEFAULT_CATEGORY_DROP, DEFAULT_OVERALL_DROP, Policy, default_limit
-from pytest_evalgate.gate.ratchet import Comparison, compare, own_noise
+from pytest_evalgate.gate.ratchet import ScoreShift, compare, own_noise
 from pytest_evalgate.wording import count, first_few, unique
 
 WIDER = Fraction(105, 100)  # a limit that grew by less isn't worth a line
@@ -140,7 +140,7 @@ def score_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
             yield Change(f"{label} score {figures}", lowers_bar=excess > 0, excess_drop=excess, score_of=label)
 
 
-def _drop_without_a_reason(score: Comparison, old: Baseline, new: Baseline) -> Fraction:
+def _drop_without_a_reason(score: ScoreShift, old: Baseline, new: Baseline) -> Fraction:
     """As far as an update may have lowered this score by itself."""
     if score.category is None:
         return score.noise if new.policy.samples > old.policy.samples else Fraction(0)

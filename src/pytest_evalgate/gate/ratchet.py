@@ -9,7 +9,7 @@ from pytest_evalgate.gate.noise import CaseMove, baseline_noise, movement, shuff
 from pytest_evalgate.gate.pass_rate import mean_score
 
 
-class Comparison(NamedTuple):
+class ScoreShift(NamedTuple):
     """The suite or one category in two baselines, in points."""
 
     category: str | None
@@ -23,7 +23,7 @@ class Comparison(NamedTuple):
         return self.before - self.after
 
 
-def compare(old: Baseline, new: Baseline) -> list[Comparison]:
+def compare(old: Baseline, new: Baseline) -> list[ScoreShift]:
     """The whole suite first. Only cases that both measured count, so that adding hard ones lowers nothing."""
     moves: dict[str | None, list[CaseMove]] = defaultdict(list)
     for name, case in new.cases.items():
@@ -40,11 +40,11 @@ def compare(old: Baseline, new: Baseline) -> list[Comparison]:
             noise = max(noise, shuffle_noise(moved[category], moved[None]))
         before = mean_score(move.before for move in members)
         after = mean_score(move.now for move in members)
-        comparisons.append(Comparison(category, len(members), before, after, noise))
+        comparisons.append(ScoreShift(category, len(members), before, after, noise))
     return comparisons
 
 
-def own_noise(baseline: Baseline) -> list[Comparison]:
+def own_noise(baseline: Baseline) -> list[ScoreShift]:
     """Each score of one baseline, with its noise."""
     return compare(baseline, baseline)
 

@@ -8,7 +8,7 @@ from pytest_evalgate.gate.baseline import Baseline
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.pass_rate import pass_rate
 from pytest_evalgate.gate.policy import Policy, default_limit
-from pytest_evalgate.gate.ratchet import Comparison, own_noise
+from pytest_evalgate.gate.ratchet import ScoreShift, own_noise
 from pytest_evalgate.gate.verdict import Verdict
 from pytest_evalgate.wording import first_few
 
@@ -68,11 +68,11 @@ def _about_noise(baseline: Baseline, policy: Policy) -> Iterator[str]:
         )
 
 
-def _noises(scores: list[Comparison]) -> str:
+def _noises(scores: list[ScoreShift]) -> str:
     return first_few([f"{score.category or 'overall'} {float(score.noise):.3g}" for score in scores], 5)
 
 
-def _how_to_tighten(baseline: Baseline, score: Comparison) -> str:
+def _how_to_tighten(baseline: Baseline, score: ScoreShift) -> str:
     flaky = [name for name, case in baseline.cases.items() if case.is_flaky and score.category in (None, case.category)]
     flaky.sort(key=lambda name: (abs(pass_rate(baseline.cases[name].pass_count) - Fraction(1, 2)), name))
     advice = f"To tighten them, fix the flakiest cases ({first_few(flaky, 3)}), add cases"

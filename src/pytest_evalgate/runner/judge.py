@@ -32,11 +32,13 @@ ABOUT_DATA = " `data` is what else the app gave, such as the text that it retrie
 ANSWER_FORM = 'Answer with one JSON object and nothing else: {"reason": "...", "passed": true or false}'
 
 
-class _Ruling(BaseModel):
+class _JudgesAnswer(BaseModel):
     """What the judge must answer."""
 
-    # The schema is part of each request, and so of its key in the cache. This docstring stays out of it.
-    model_config = ConfigDict(extra="forbid", strict=True, json_schema_extra=lambda schema: schema.pop("description"))
+    # The schema is part of each request's key in the cache, so it keeps its title and has no description.
+    model_config = ConfigDict(
+        extra="forbid", strict=True, title="_Ruling", json_schema_extra=lambda schema: schema.pop("description")
+    )
 
     reason: str
     passed: bool
@@ -80,7 +82,9 @@ class _JudgeRunner:
         if self._setting.function is None:
             from pytest_evalgate.runner.claude_judge import ClaudeJudge  # it imports anthropic, which takes a second
 
-            self._claude = stack.enter_context(closing(ClaudeJudge(self._setting.name, _Ruling.model_json_schema())))
+            self._claude = stack.enter_context(
+                closing(ClaudeJudge(self._setting.name, _JudgesAnswer.model_json_schema()))
+            )
             return None
         try:
             function = pkgutil.resolve_name(self._setting.function)
@@ -138,13 +142,13 @@ class _JudgeRunner:
         return material
 
 
-def _ruling_in(text: str) -> _Ruling:
+def _ruling_in(text: str) -> _JudgesAnswer:
     """A model that isn't held to a schema may put words or a code fence around its answer."""
     text = without_reasoning(text)
     answer = json_in(text)
     if answer is ABSENT:
         answer = json_in(text[text.find("{") : text.rfind("}") + 1])
     try:
-        return _Ruling.model_validate(answer)
+        return _JudgesAnswer.model_validate(answer)
     except ValidationError:
         raise UnusableReply(f'the judge\'s answer was not {{"passed", "reason"}} as JSON: {quote(text, 80)}') from None

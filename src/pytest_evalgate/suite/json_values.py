@@ -77,7 +77,7 @@ def strings_in(data: Any) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ValueComparer:
     """A way to compare JSON values. Text ignores letter case and typography, and `true` is never `1`."""
 
     extra_keys_allowed: bool = False

@@ -55,12 +55,12 @@ async def _intercept(interceptor: CallInterceptor, library: ModuleType, request:
     model_request = recognise(HttpRequest(url, request.headers, body, request.method))
     if model_request is None:
         return await handler(request)
-    exchange = _Exchange(request, body, handler, library)
+    exchange = _AiohttpExchange(request, body, handler, library)
     steps = interceptor.handle(model_request, blocks_its_thread=False)
     return exchange.for_the_app(await take_steps_async(steps, exchange.send))
 
 
-class _Exchange:
+class _AiohttpExchange:
     """The tries of one request, and the response that the app gets in the end."""
 
     def __init__(self, request: Any, body: bytes, handler: Handler, library: ModuleType) -> None:

@@ -50,7 +50,7 @@ def patches(interceptor: CallInterceptor, library: ModuleType) -> Iterator[Patch
         request = recognise(HttpRequest(full_url, all_headers, _as_bytes(body), method, retries_itself))
         if request is None:
             return send()
-        exchange = _Exchange(send, library)
+        exchange = _Urllib3Exchange(send, library)
         result = take_steps(interceptor.handle(request, blocks_its_thread=True), exchange.send)
         return exchange.for_the_app(result, url, preload=options.get("preload_content", True))
 
@@ -81,7 +81,7 @@ def _as_bytes(body: Any) -> bytes:
     return b""
 
 
-class _Exchange:
+class _Urllib3Exchange:
     """The tries of one request, and the response that the app gets in the end."""
 
     def __init__(self, urlopen: Callable[..., Any], library: ModuleType) -> None:

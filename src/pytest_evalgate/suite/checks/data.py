@@ -6,12 +6,12 @@ from typing import Any
 from pytest_evalgate.masking import excerpt, quote
 from pytest_evalgate.suite.case import Checks
 from pytest_evalgate.suite.checks.error import CheckError
-from pytest_evalgate.suite.json_values import ABSENT, Comparison, json_in, value_at
+from pytest_evalgate.suite.json_values import ABSENT, ValueComparer, json_in, value_at
 from pytest_evalgate.suite.patterns import compile_schema
 from pytest_evalgate.suite.reply import TargetReply
 from pytest_evalgate.suite.reply_text import without_reasoning
 
-_same = Comparison().same
+_same = ValueComparer().same
 
 
 def data_failures(checks: Checks, reply: TargetReply) -> Iterator[str]:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from pytest_evalgate.masking import excerpt, quote
 from pytest_evalgate.suite.case import Checks, ToolPattern
 from pytest_evalgate.suite.checks.error import CheckError
-from pytest_evalgate.suite.json_values import Comparison
+from pytest_evalgate.suite.json_values import ValueComparer
 from pytest_evalgate.suite.reply import ToolCall
 
-_FOR_REQUIRED = Comparison(extra_keys_allowed=True)
-_FOR_BANNED = Comparison(extra_keys_allowed=True, quotes_ignored=True)
+_FOR_REQUIRED = ValueComparer(extra_keys_allowed=True)
+_FOR_BANNED = ValueComparer(extra_keys_allowed=True, quotes_ignored=True)
 
 
 def tool_failures(checks: Checks, calls: Sequence[ToolCall] | None) -> Iterator[str]:
@@ -52,7 +52,7 @@ def _unmatched(required: Sequence[ToolPattern], calls: Sequence[ToolCall]) -> li
     return [pattern for pattern in required if not find_a_call(pattern, set())]
 
 
-def _matches(pattern: ToolPattern, call: ToolCall, comparison: Comparison) -> bool:
+def _matches(pattern: ToolPattern, call: ToolCall, comparison: ValueComparer) -> bool:
     if pattern.name != call.name:
         return False
     return not pattern.arguments or comparison.same(pattern.arguments, call.arguments)
