@@ -21,20 +21,18 @@ from statistics import mean, median
 
 from tabulate import tabulate
 
+from pytest_evalgate.checks.grader import Grader
 from pytest_evalgate.explain.blame_search import BlameSearch, BrokenCase
 from pytest_evalgate.explain.change import change_of
-from pytest_evalgate.explain.controls import Controls
-from pytest_evalgate.explain.coverage_search import CoverageSearch
+from pytest_evalgate.explain.coverage_search import Controls, CoverageSearch
 from pytest_evalgate.explain.mutants import mutants_of
 from pytest_evalgate.explain.relevance import clues_of
-from pytest_evalgate.explain.sampler import SearchStopped, count_samples
+from pytest_evalgate.explain.sampler import SearchStopped, Splice, apply_splices, count_samples
 from pytest_evalgate.explain.sentences import split_sentences
-from pytest_evalgate.explain.splice import Splice, apply_splices
 from pytest_evalgate.gate.attempt import Attempt, Outcome
-from pytest_evalgate.locate import find_project
-from pytest_evalgate.project import load_project
-from pytest_evalgate.runner.to_reply import to_reply
-from pytest_evalgate.suite.checks.grader import Grader
+from pytest_evalgate.project.locate import find_project
+from pytest_evalgate.project.project import load_project
+from pytest_evalgate.runner.replies import to_reply
 
 RELEASE = "d59bb68"
 PROMPT = "prompts/support.md"

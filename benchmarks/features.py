@@ -14,8 +14,8 @@ from harness import INSTANT_BOT, PYTEST, SDK_BOT, middle, workplace
 from tabulate import tabulate
 
 from pytest_evalgate import Case, ToolCall
-from pytest_evalgate.suite.checks.grader import Grader
-from pytest_evalgate.suite.reply import TargetReply
+from pytest_evalgate.checks.grader import Grader
+from pytest_evalgate.project.reply import TargetReply
 
 RUNS = int(sys.argv[1]) if sys.argv[1:] else 3
 WRAPPED = INSTANT_BOT.replace("def answer", "def instant") + "import asyncio, os, time\n"

@@ -14,9 +14,9 @@ from pathlib import Path
 from tabulate import tabulate
 
 from pytest_evalgate import garbage
-from pytest_evalgate.importing.command import import_promptfoo
-from pytest_evalgate.suite.loader import load_suite
-from pytest_evalgate.suite.settings import load_settings
+from pytest_evalgate.cli.promptfoo.command import import_promptfoo
+from pytest_evalgate.project.loader import load_suite
+from pytest_evalgate.project.settings import load_settings
 
 SIZES = (10_000, 100_000)
 

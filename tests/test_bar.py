@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from support.files import rows
 
-from pytest_evalgate.gate.waivers import names_case
+from pytest_evalgate.gate.accepted_reasons import names_case
 from pytest_evalgate.store import git
 
 CASES = rows("faq", 100)

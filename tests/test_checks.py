@@ -6,10 +6,10 @@ import pytest
 from support.files import rows
 
 from pytest_evalgate import Case, Reply, ToolCall
-from pytest_evalgate.runner.to_reply import MAX_REPLY_LENGTH, UnusableReply, to_reply
-from pytest_evalgate.suite.checks.error import CheckError
-from pytest_evalgate.suite.checks.grader import Grader
-from pytest_evalgate.suite.reply import TargetReply
+from pytest_evalgate.checks.grader import Grader
+from pytest_evalgate.project.reply import TargetReply
+from pytest_evalgate.runner.replies import MAX_REPLY_LENGTH, UnusableReply, to_reply
+from pytest_evalgate.util.errors import CheckError
 
 ORDER = {"order": {"status": "Late", "items": [{"qty": 1}], "paid": True, "note": None, "code": "007"}, "a.b": 2}
 LOOKUP = Reply("done", tool_calls=[{"name": "find", "arguments": '{"id": 7, "where": {"city": "Leeds", "zip": 1}}'}])

@@ -10,7 +10,7 @@ from support.files import rows
 from support.provider import Says
 from support.values import run_plan, sampled, suite
 
-from pytest_evalgate.gate.tokens import Price, Tokens
+from pytest_evalgate.gate.attempt import Price, Tokens
 from pytest_evalgate.gate.verdict import decide
 
 

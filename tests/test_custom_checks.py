@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from pytest_evalgate.suite.check_source import check_source
-from pytest_evalgate.suite.digest import fingerprint
+from pytest_evalgate.project.check_source import check_source
+from pytest_evalgate.project.digest import fingerprint
 
 CHECKS = """
 LIMIT = 9

@@ -7,13 +7,12 @@ import sys
 import pytest
 from support.files import rows
 
-from pytest_evalgate.evaluate import Interrupted, evaluate
 from pytest_evalgate.gate.attempt import Outcome
 from pytest_evalgate.gate.verdict import decide
-from pytest_evalgate.listener import Listener
-from pytest_evalgate.planning import RunRequest, plan_run
+from pytest_evalgate.run.evaluate import Interrupted, Listener, evaluate
+from pytest_evalgate.run.plan import RunRequest, plan_run
 from pytest_evalgate.runner.targets import FunctionTarget
-from pytest_evalgate.stopping import Stop
+from pytest_evalgate.util.stopping import Stop
 
 
 class Notetaker(Listener):

@@ -7,10 +7,10 @@ import pytest
 from support.files import rows
 
 from pytest_evalgate.gate.sampling import Job
-from pytest_evalgate.llm.attempt_state import AttemptState
+from pytest_evalgate.llm.attempt import AttemptState
 from pytest_evalgate.runner.context import RunContext, RunOptions
 from pytest_evalgate.runner.executors import MainThreadExecutor, ThreadExecutor
-from pytest_evalgate.stopping import Stop
+from pytest_evalgate.util.stopping import Stop
 
 
 class Runner:

@@ -13,10 +13,8 @@ from contextlib import closing
 import pytest
 from support.project import HTTP_BOT
 
-from pytest_evalgate.explain.app_process import AppProcess, Patience
-from pytest_evalgate.explain.launch import Command, Request
-from pytest_evalgate.explain.original import Original
-from pytest_evalgate.explain.scratch import ScratchCopy
+from pytest_evalgate.explain.app_process import AppProcess, Command, Patience, Request
+from pytest_evalgate.explain.scratch import Original, ScratchCopy
 from pytest_evalgate.runner.context import RunOptions
 
 PROMPT = "Hampers need 48 hours of notice.\nDelivery is never free.\nWe open at 9.\n"

@@ -13,10 +13,9 @@ from support.provider import Fails
 from pytest_evalgate.gate.plan import EarlierFailure
 from pytest_evalgate.llm.http import HttpRequest
 from pytest_evalgate.llm.request import recognise
-from pytest_evalgate.planning import RunRequest, cache_epoch, plan_run
+from pytest_evalgate.run.plan import RunRequest, cache_epoch, plan_run
 from pytest_evalgate.store.baseline_file import format_baseline, parse_baseline, parse_rulings
-from pytest_evalgate.store.cache import ResponseCache, attempt_key
-from pytest_evalgate.store.database import Database
+from pytest_evalgate.store.database import Database, ResponseCache, attempt_key
 from pytest_evalgate.store.history import History
 
 

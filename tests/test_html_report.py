@@ -7,9 +7,9 @@ import pytest
 from support.files import HOSTILE, rows
 
 from pytest_evalgate import Reply, ToolCall
-from pytest_evalgate.findings import Coverage, Effort, TriedEdit
 from pytest_evalgate.report import html
 from pytest_evalgate.report.coverage import write_coverage
+from pytest_evalgate.store.findings import Coverage, Effort, TriedEdit
 
 
 @pytest.fixture

@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_evalgate.explain.change import change_of
-from pytest_evalgate.explain.fisher import Samples, p_value
 from pytest_evalgate.explain.mutants import mutants_of
+from pytest_evalgate.explain.sampler import Samples, apply_splices, p_value
 from pytest_evalgate.explain.sentences import split_sentences
-from pytest_evalgate.explain.splice import apply_splices
 
 
 def sentences(text):

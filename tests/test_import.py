@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pytest_evalgate import cli
+from pytest_evalgate.cli import main as cli
 
 CONFIG = r"""
 prompts: ["{{question}}"]
@@ -155,6 +155,6 @@ def test_a_conversation_is_joined_or_listed(app, run_import):
 def test_import_has_the_readers_size_limit_and_refuses_a_guessed_ban(app, run_import, monkeypatch):
     table = "q,__expected\nCzy mogę zwrócić?,not-contains: pełny zwrot\n"
     assert "Save the file as UTF-8" in run_import("a.csv", table.encode("cp1250"))[1]
-    monkeypatch.setattr("pytest_evalgate.suite.readers.text.MAX_FILE_BYTES", 10)
+    monkeypatch.setattr("pytest_evalgate.project.readers.rows.MAX_FILE_BYTES", 10)
     assert "over the limit" in run_import("a.csv", table)[1]
     assert not (app.root / "evals").exists()

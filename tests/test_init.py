@@ -9,10 +9,10 @@ from support.app import App
 from support.files import REPOSITORY
 from support.project import Project
 
-from pytest_evalgate import wording
-from pytest_evalgate.scaffold.dependencies import read_dependencies
-from pytest_evalgate.scaffold.workflow import gate_job
-from pytest_evalgate.suite import files
+from pytest_evalgate.cli.dependencies import read_dependencies
+from pytest_evalgate.cli.init import gate_job
+from pytest_evalgate.project import locate as files
+from pytest_evalgate.util import wording
 
 
 @pytest.fixture

@@ -7,11 +7,10 @@ import httpx2
 import pytest
 from support.files import rows
 
-from pytest_evalgate.gate.tokens import Tokens
-from pytest_evalgate.llm.attempt_state import AttemptState, working_for
-from pytest_evalgate.llm.http import HttpRequest, HttpResponse
+from pytest_evalgate.gate.attempt import Tokens
+from pytest_evalgate.llm.attempt import AttemptState, working_for
+from pytest_evalgate.llm.http import HttpRequest, HttpResponse, Send, WaitForTurn
 from pytest_evalgate.llm.request import recognise
-from pytest_evalgate.llm.steps import Send, WaitForTurn
 from pytest_evalgate.runner.context import RunContext, RunOptions
 from pytest_evalgate.store.database import Database
 

@@ -9,7 +9,7 @@ import pytest
 from support.files import rows
 
 from pytest_evalgate import Reply
-from pytest_evalgate.judged import JudgedRate
+from pytest_evalgate.gate.judged import JudgedRate
 
 CASES = rows("docs", 30, rubric="Does it answer?")
 

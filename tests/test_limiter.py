@@ -1,9 +1,8 @@
 """The limiter, the adaptive concurrency and the attempt's timer, each by itself."""
 
-from pytest_evalgate.llm.concurrency import AdaptiveConcurrency
-from pytest_evalgate.llm.limiter import CallLimiter
+from pytest_evalgate.llm.attempt import AttemptTimer
+from pytest_evalgate.llm.limiter import AdaptiveConcurrency, CallLimiter
 from pytest_evalgate.llm.request import CallSize
-from pytest_evalgate.llm.timer import AttemptTimer
 
 CALL = CallSize("m", input_tokens=50, max_output_tokens=50)
 

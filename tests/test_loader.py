@@ -10,11 +10,11 @@ from support.files import REPOSITORY, rows
 from support.loading import digests, load, refusal
 
 from pytest_evalgate import Case, cli
-from pytest_evalgate.errors import UsageError
-from pytest_evalgate.pytest_plugin.markers import wanted_markers
-from pytest_evalgate.suite.digest import case_digest
-from pytest_evalgate.suite.names import one_typo_apart, singular_and_plural
-from pytest_evalgate.suite.readers.jsonl import MAX_LINE_BYTES
+from pytest_evalgate.project.digest import case_digest
+from pytest_evalgate.project.names import one_typo_apart, singular_and_plural
+from pytest_evalgate.project.readers.json_files import MAX_LINE_BYTES
+from pytest_evalgate.pytest_plugin.arguments import wanted_markers
+from pytest_evalgate.util.errors import UsageError
 
 GOOD = '{"id": "good", "input": "caf\u00e9?", "must_contain": "caf\u00e9"}'
 

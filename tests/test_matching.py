@@ -5,9 +5,10 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from pytest_evalgate.suite import matching, skeleton
-from pytest_evalgate.suite.matching import SearchText
-from pytest_evalgate.suite.typography import is_blank, plain_text
+from pytest_evalgate.matching import phrases as matching
+from pytest_evalgate.matching import phrases as skeleton
+from pytest_evalgate.matching.normalising import is_blank, plain_text
+from pytest_evalgate.matching.phrases import SearchText
 
 
 @pytest.mark.parametrize(

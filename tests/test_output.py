@@ -9,7 +9,7 @@ from support.files import KEY, rows
 from support.project import HTTP_BOT
 from support.provider import Says
 
-from pytest_evalgate.masking import mask
+from pytest_evalgate.util.masking import mask
 
 CHATTY_BOT = """
 import logging, sys, time

@@ -14,7 +14,7 @@ import pytest
 from support.files import rows
 from support.project import HTTP_BOT
 
-from pytest_evalgate import process
+from pytest_evalgate.util import process
 
 BOTH_WIDTHS = pytest.mark.parametrize("concurrency", ["auto", 1])
 
@@ -22,7 +22,7 @@ BOTH_WIDTHS = pytest.mark.parametrize("concurrency", ["auto", 1])
 FLUSHING_BOT = """
 import asyncio, atexit, pathlib, threading, time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from pytest_evalgate import process
+from pytest_evalgate.util import process
 
 process.STUCK_THREAD_GRACE = 0.2
 
@@ -254,7 +254,7 @@ def test_an_import_that_is_under_way_survives_the_end_of_the_patches(tmp_path, m
 
 def test_ctrl_c_while_the_verdict_is_worked_out_ends_the_run_plainly(project):
     conftest = """
-from pytest_evalgate.pytest_plugin import session_run
+from pytest_evalgate.pytest_plugin import controller as session_run
 
 def interrupt(evidence):
     raise KeyboardInterrupt

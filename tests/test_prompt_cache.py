@@ -12,14 +12,13 @@ from support.app import bot_from
 from support.files import rows
 from support.provider import Fails
 
-from pytest_evalgate.llm.attempt_state import AttemptState
+from pytest_evalgate.llm.attempt import AttemptState
 from pytest_evalgate.llm.http import HttpRequest, HttpResponse
 from pytest_evalgate.llm.prompt_cache import PromptCache
 from pytest_evalgate.llm.providers.wire_format import ModelResponse
 from pytest_evalgate.llm.replay import Replay
 from pytest_evalgate.llm.request import recognise
-from pytest_evalgate.store.cache import ResponseCache
-from pytest_evalgate.store.database import Database
+from pytest_evalgate.store.database import Database, ResponseCache
 
 LONG = "Caf\xe9 rules. " * 800
 MARK = {"cache_control": {"type": "ephemeral"}}
@@ -211,7 +210,7 @@ def test_nobody_waits_for_a_short_prompt_that_the_baseline_knows_to_be_the_only_
 
 
 def test_a_first_attempt_that_hangs_holds_the_others_only_so_long(app, provider, monkeypatch):
-    monkeypatch.setattr("pytest_evalgate.runner.head_start.MAX_SECONDS", 0.1)
+    monkeypatch.setattr("pytest_evalgate.runner.executors.MAX_SECONDS", 0.1)
     other_was_asked = threading.Event()
 
     def respond(question, body):

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.loading import digests, load, refusal
 
-from pytest_evalgate.errors import UsageError
-from pytest_evalgate.suite.dates import parse_date
+from pytest_evalgate.project.validation import parse_date
+from pytest_evalgate.util.errors import UsageError
 
 CASES = [
     {"id": "007", "category": "menu", "input": "Crème brûlée; £3, où?", "must_contain": ["No"], "critical": True},

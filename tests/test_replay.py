@@ -114,7 +114,7 @@ def test_a_response_that_format_1_cached_with_a_field_that_is_now_left_out_is_st
 ):
     recorded.answer = lambda text: provider.ask(text, metadata={"user_id": "u1"})
     with monkeypatch.context() as patch:
-        patch.setattr("pytest_evalgate.llm.cache_key._FIELDS_THAT_CANNOT_AFFECT_THE_ANSWER", frozenset())
+        patch.setattr("pytest_evalgate.llm.request._FIELDS_THAT_CANNOT_AFFECT_THE_ANSWER", frozenset())
         assert recorded.gate().usage[:2] == (7, 0)
     assert recorded.gate().usage[:2] == (0, 7)
 

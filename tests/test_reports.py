@@ -6,12 +6,13 @@ import pytest
 from support.files import HOSTILE, rows
 from support.values import POLICY, TODAY, baseline, failing, run_plan, sampled, suite
 
+from pytest_evalgate.gate.judged import Opinion
 from pytest_evalgate.gate.verdict import decide
-from pytest_evalgate.opinion import Opinion
-from pytest_evalgate.report import escape, markdown, terminal
-from pytest_evalgate.report.layout import Layout
+from pytest_evalgate.pytest_plugin.console import Progress
+from pytest_evalgate.report import markdown, terminal
+from pytest_evalgate.report import text as escape
 from pytest_evalgate.report.model import build_report
-from pytest_evalgate.report.progress import Progress
+from pytest_evalgate.report.text import Layout
 from pytest_evalgate.runner.attempt import AttemptResult
 
 

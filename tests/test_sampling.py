@@ -12,12 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.values import MODELS, POLICY, TODAY, baseline, failing, run_plan, sampled, suite
 
-from pytest_evalgate.gate.attempt import Call
+from pytest_evalgate.gate.attempt import Call, Tokens
 from pytest_evalgate.gate.baseline import Acceptance, CaseBaseline, CaseCost
-from pytest_evalgate.gate.pass_rate import pass_rate
 from pytest_evalgate.gate.policy import CategoryLimits
 from pytest_evalgate.gate.sampling import Batch, next_batch
-from pytest_evalgate.gate.tokens import Tokens
+from pytest_evalgate.gate.statistics import pass_rate
 from pytest_evalgate.gate.update import cases_to_measure
 from pytest_evalgate.gate.verdict import decide
 

@@ -6,12 +6,11 @@ import tempfile
 
 import pytest
 
-from pytest_evalgate.errors import UsageError
 from pytest_evalgate.explain.change import read_change
-from pytest_evalgate.explain.original import Original
-from pytest_evalgate.explain.scratch import ScratchCopy
-from pytest_evalgate.pytest_plugin.variants.start import WriteGuard
-from pytest_evalgate.store.scratch_folder import PREFIX, ScratchFolder, delete_leftovers
+from pytest_evalgate.explain.scratch import Original, ScratchCopy
+from pytest_evalgate.pytest_plugin.variant_start import WriteGuard
+from pytest_evalgate.store.folders import PREFIX, ScratchFolder, delete_leftovers
+from pytest_evalgate.util.errors import UsageError
 
 
 @pytest.fixture(autouse=True)

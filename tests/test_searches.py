@@ -6,11 +6,10 @@ import pytest
 
 from pytest_evalgate.explain.blame_search import BlameSearch, BrokenCase
 from pytest_evalgate.explain.change import change_of
-from pytest_evalgate.explain.controls import Controls
-from pytest_evalgate.explain.coverage_search import CoverageSearch
-from pytest_evalgate.explain.fisher import Samples
+from pytest_evalgate.explain.coverage_search import Controls, CoverageSearch
 from pytest_evalgate.explain.mutants import mutants_of
 from pytest_evalgate.explain.relevance import CaseClues
+from pytest_evalgate.explain.sampler import Samples
 from pytest_evalgate.gate.attempt import Attempt, Outcome
 
 OUTCOMES = {True: Outcome.PASS, False: Outcome.FAIL, None: Outcome.ERROR, "hangs": Outcome.ERROR}

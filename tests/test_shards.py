@@ -5,11 +5,9 @@ from dataclasses import replace
 import pytest
 from support.values import POLICY, baseline, failing, run_plan, sampled, suite
 
-from pytest_evalgate.gate.attempt import Call
-from pytest_evalgate.gate.estimate import own_budget
-from pytest_evalgate.gate.plan import EarlierFailure
-from pytest_evalgate.gate.shards import merge, share
-from pytest_evalgate.gate.tokens import Tokens
+from pytest_evalgate.gate.attempt import Call, Tokens
+from pytest_evalgate.gate.plan import EarlierFailure, own_budget
+from pytest_evalgate.gate.sampling import merge, share
 from pytest_evalgate.gate.verdict import decide
 
 CASES = suite(allergy=4, hours=196)

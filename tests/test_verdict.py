@@ -11,13 +11,11 @@ from pydantic import TypeAdapter
 from support.files import REPOSITORY
 from support.values import POLICY, TODAY, baseline, failing, run_plan, sampled, suite
 
-from pytest_evalgate.gate.attempt import Call, Outcome
+from pytest_evalgate.gate.attempt import Call, Outcome, Tokens
 from pytest_evalgate.gate.baseline import Acceptance
-from pytest_evalgate.gate.estimate import Estimate, estimate
 from pytest_evalgate.gate.evidence import Evidence, RunSummary
-from pytest_evalgate.gate.plan import BaseRef, EarlierFailure
+from pytest_evalgate.gate.plan import BaseRef, EarlierFailure, Estimate, estimate
 from pytest_evalgate.gate.policy import CategoryLimits
-from pytest_evalgate.gate.tokens import Tokens
 from pytest_evalgate.gate.verdict import decide
 
 CASES = suite(allergy=2, hours=178, menu=16, tone=4)  # one case is half a point

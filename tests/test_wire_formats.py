@@ -7,14 +7,13 @@ from support import wire
 from support.provider import Says
 
 from pytest_evalgate import ToolCall
-from pytest_evalgate.gate.tokens import Billing, Tokens
+from pytest_evalgate.gate.attempt import Billing, Tokens
 from pytest_evalgate.llm.http import HttpRequest, HttpResponse
 from pytest_evalgate.llm.prices import BilledCall, billing_host, price, total_cost
 from pytest_evalgate.llm.providers.registry import is_providers_own_host
-from pytest_evalgate.llm.reading import read_response
 from pytest_evalgate.llm.request import recognise
-from pytest_evalgate.llm.stop_reasons import is_abnormal, is_token_limit
-from pytest_evalgate.runner.to_reply import to_reply
+from pytest_evalgate.llm.response import is_abnormal, is_token_limit, read_response
+from pytest_evalgate.runner.replies import to_reply
 
 CHAT = {"model": "m", "messages": []}
 CLAUDE = {"anthropic_version": "1", "messages": []}

@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pytest_evalgate.suite.case import Case
-    from pytest_evalgate.suite.reply import Reply, ToolCall
+    from pytest_evalgate.project.case import Case
+    from pytest_evalgate.project.reply import Reply, ToolCall
 
 __all__ = ["Case", "Reply", "ToolCall"]
 
-_MODULE_OF = {"Case": "suite.case", "Reply": "suite.reply", "ToolCall": "suite.reply"}
+_MODULE_OF = {"Case": "project.case", "Reply": "project.reply", "ToolCall": "project.reply"}
 
 
 def __getattr__(name: str) -> object:

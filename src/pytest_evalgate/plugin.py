@@ -46,12 +46,12 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     options = early_config.known_args_namespace
     if options.evalgate_blame or options.evalgate_coverage:
-        from pytest_evalgate.pytest_plugin.variants.start import note_the_start
+        from pytest_evalgate.pytest_plugin.variant_start import note_the_start
 
         note_the_start(early_config)
     # A broken conftest.py or a misspelt option ends pytest early. No old verdict may outlive that.
     if options.evalgate or options.evalgate_update:
-        from pytest_evalgate.pytest_plugin.last_run import delete_last_run_early
+        from pytest_evalgate.pytest_plugin.activation import delete_last_run_early
 
         delete_last_run_early(early_config)
 

@@ -5,18 +5,18 @@ import threading
 from collections import Counter
 from contextlib import closing, redirect_stderr, redirect_stdout
 
-from pytest_evalgate import cli
-from pytest_evalgate.errors import UsageError
-from pytest_evalgate.evaluate import evaluate
+from pytest_evalgate.cli import main as cli
 from pytest_evalgate.gate.verdict import decide
-from pytest_evalgate.locate import find_project
-from pytest_evalgate.planning import RunRequest, plan_run
-from pytest_evalgate.project import load_project
-from pytest_evalgate.recording import Recorder, publish
+from pytest_evalgate.project.locate import find_project
+from pytest_evalgate.project.project import load_project
 from pytest_evalgate.report import terminal
-from pytest_evalgate.report.layout import Layout
 from pytest_evalgate.report.plan import describe_plan
+from pytest_evalgate.report.text import Layout
+from pytest_evalgate.run.evaluate import evaluate
+from pytest_evalgate.run.plan import RunRequest, plan_run
+from pytest_evalgate.run.record import Recorder, publish
 from pytest_evalgate.runner.targets import ConfiguredTarget, FunctionTarget
+from pytest_evalgate.util.errors import UsageError
 from support.files import Finished, ProjectFiles
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from pytest_evalgate.errors import UsageError
-from pytest_evalgate.suite.digest import case_digest
-from pytest_evalgate.suite.loader import load_suite
-from pytest_evalgate.suite.settings import load_settings
+from pytest_evalgate.project.digest import case_digest
+from pytest_evalgate.project.loader import load_suite
+from pytest_evalgate.project.settings import load_settings
+from pytest_evalgate.util.errors import UsageError
 from support.values import TODAY
 
 

@@ -3,13 +3,12 @@
 import datetime
 from dataclasses import replace
 
-from pytest_evalgate.gate.attempt import Attempt, Call, Outcome
+from pytest_evalgate.gate.attempt import Attempt, Call, Outcome, Tokens
 from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, ModelUse
 from pytest_evalgate.gate.evidence import Evidence, RunSummary
 from pytest_evalgate.gate.plan import CaseInfo, RunPlan
 from pytest_evalgate.gate.policy import Policy
 from pytest_evalgate.gate.sampling import first_jobs, next_batch
-from pytest_evalgate.gate.tokens import Tokens
 
 TODAY = datetime.date(2027, 1, 2)
 POLICY = Policy(("allergy",), 3)

@@ -4,23 +4,21 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from pytest_evalgate.errors import UsageError
+from pytest_evalgate.explain.app_process import Launch
 from pytest_evalgate.explain.blame_search import BlameSearch, BrokenCase, Finding
 from pytest_evalgate.explain.change import FileChanges, Start, read_change, starts_to_try
-from pytest_evalgate.explain.fisher import Samples
 from pytest_evalgate.explain.hunks import Hunk
-from pytest_evalgate.explain.launch import Launch
 from pytest_evalgate.explain.relevance import clues_of
-from pytest_evalgate.explain.sampler import SearchStopped
-from pytest_evalgate.explain.splice import UNCHANGED
+from pytest_evalgate.explain.sampler import UNCHANGED, Samples, SearchStopped
 from pytest_evalgate.explain.variants import Allowance, VariantRunner
-from pytest_evalgate.findings import Answer, Blame, BlamedEdit, Cause
 from pytest_evalgate.gate.attempt import Outcome, live_tokens
 from pytest_evalgate.gate.evidence import Evidence
-from pytest_evalgate.gate.status import broken_cases
-from pytest_evalgate.masking import excerpt
-from pytest_evalgate.project import Project
-from pytest_evalgate.wording import first_few
+from pytest_evalgate.gate.verdict import broken_cases
+from pytest_evalgate.project.project import Project
+from pytest_evalgate.store.findings import Answer, Blame, BlamedEdit, Cause
+from pytest_evalgate.util.errors import UsageError
+from pytest_evalgate.util.masking import excerpt
+from pytest_evalgate.util.wording import first_few
 
 MIN_ATTEMPTS_ALLOWED = 100
 MAX_TIMEOUTS = 5  # that blame waits for

@@ -6,13 +6,11 @@ from itertools import cycle, islice
 from typing import NamedTuple
 
 from pytest_evalgate.explain.change import FileChanges
-from pytest_evalgate.explain.fisher import Samples, p_value
 from pytest_evalgate.explain.hunks import Hunk
 from pytest_evalgate.explain.relevance import CaseClues, Rarity, loses_a_phrase, words_in
-from pytest_evalgate.explain.sampler import Sampler, cases_that, count_samples
-from pytest_evalgate.explain.splice import UNCHANGED, Variant
-from pytest_evalgate.findings import Answer, Proof
+from pytest_evalgate.explain.sampler import UNCHANGED, Sampler, Samples, Variant, cases_that, count_samples, p_value
 from pytest_evalgate.gate.attempt import Attempt, Outcome
+from pytest_evalgate.store.findings import Answer, Proof
 
 MAX_HUNKS_IN_A_CAUSE = 3
 PROVEN = Fraction(1, 100)  # the most that p may be: 5/5 against 0/5

@@ -6,18 +6,17 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pytest_evalgate.errors import UsageError
 from pytest_evalgate.explain.hunks import Hunk, hunks_of
+from pytest_evalgate.explain.sampler import Variant, apply_splices, as_bytes, as_text, read_text
 from pytest_evalgate.explain.sentences import is_prose
-from pytest_evalgate.explain.splice import Variant, apply_splices, as_bytes, as_text, read_text
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.github_base import Base, github_base
-from pytest_evalgate.locate import parse_table
-from pytest_evalgate.masking import learn_secrets_in
-from pytest_evalgate.project import Project
+from pytest_evalgate.matching.json_values import value_at
+from pytest_evalgate.project.locate import parse_table, relative_name
+from pytest_evalgate.project.project import Project
 from pytest_evalgate.store import git
-from pytest_evalgate.suite.files import relative_name
-from pytest_evalgate.suite.json_values import value_at
+from pytest_evalgate.store.git import Base, github_base
+from pytest_evalgate.util.errors import UsageError
+from pytest_evalgate.util.masking import learn_secrets_in
 
 MAX_CHANGED_FILES = 1_000
 SETTINGS_FILE = "pyproject.toml"

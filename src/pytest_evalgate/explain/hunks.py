@@ -7,9 +7,9 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from pytest_evalgate.explain.relevance import overlap, words_in
+from pytest_evalgate.explain.sampler import Splice
 from pytest_evalgate.explain.sentences import Sentence, is_a_break, is_prose, split_sentences, stretch_to_delete
-from pytest_evalgate.explain.splice import Splice
-from pytest_evalgate.wording import line_at
+from pytest_evalgate.util.wording import line_at
 
 MAX_SPLIT_LENGTH = 500_000  # characters; a longer file is one hunk
 MAX_COMPARISONS = 250_000  # of old pieces with new ones; beyond that, none are paired

@@ -7,8 +7,8 @@ from functools import lru_cache
 from math import log
 from typing import NamedTuple
 
-from pytest_evalgate.project import Project
-from pytest_evalgate.suite.matching import SearchText
+from pytest_evalgate.matching.phrases import SearchText
+from pytest_evalgate.project.project import Project
 
 STEM_LENGTH = 5  # so that "cancel" meets "cancelled"
 

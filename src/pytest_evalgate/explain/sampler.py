@@ -1,11 +1,83 @@
-"""The one question that both searches ask."""
+"""Edits to files, held in memory until a scratch copy needs them."""
 
-from collections.abc import Iterable, Sequence
-from typing import Protocol
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
+from math import comb
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
-from pytest_evalgate.explain.fisher import Samples
-from pytest_evalgate.explain.splice import Variant
 from pytest_evalgate.gate.attempt import Attempt, Outcome
+
+# The text of each file that differs from the user's, by its path from the project's root. None deletes it.
+Variant = Mapping[str, str | None]
+
+UNCHANGED: Variant = {}
+
+
+class Splice(NamedTuple):
+    """Put `text` in place of a stretch of a file."""
+
+    file: str
+    start: int
+    end: int
+    text: str
+    order: int = 0  # among those at the same place
+
+
+def apply_splices(splices: Iterable[Splice], texts: Mapping[str, str]) -> dict[str, str]:
+    """`texts` are the files as they are now. Returns those that change."""
+    by_file = defaultdict(list)
+    for splice in sorted(splices, key=lambda splice: (splice.start, splice.end, splice.order)):
+        by_file[splice.file].append(splice)
+    return {file: _spliced(texts[file], in_order) for file, in_order in by_file.items()}
+
+
+def _spliced(text: str, splices: Iterable[Splice]) -> str:
+    pieces = []
+    position = 0
+    for splice in splices:
+        pieces.append(text[position : splice.start])  # empty where two deletions share the space between them
+        pieces.append(splice.text)
+        position = max(position, splice.end)
+    pieces.append(text[position:])
+    return "".join(pieces)
+
+
+def as_text(content: bytes) -> str:
+    """Whatever the encoding, `as_bytes` gives the same bytes back."""
+    return content.decode(errors="surrogateescape")
+
+
+def as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def read_text(path: Path) -> str:
+    return as_text(path.read_bytes())
+
+
+class Samples(NamedTuple):
+    """Attempts that passed or failed. An error is neither."""
+
+    passes: int = 0
+    failures: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.passes + self.failures
+
+    def plus(self, other: "Samples") -> "Samples":
+        return Samples(self.passes + other.passes, self.failures + other.failures)
+
+
+def p_value(better: Samples, worse: Samples) -> Fraction:
+    """Fisher's exact test, one-sided: the chance of so wide a gap, if both passed equally often."""
+    both = better.plus(worse)
+    ways = 0
+    for passes in range(worse.passes + 1):
+        ways += comb(both.passes, passes) * comb(both.failures, worse.total - passes)
+    return Fraction(ways, comb(both.total, worse.total))
 
 
 class SearchStopped(Exception):

@@ -8,27 +8,24 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
-from pytest_evalgate import process
-from pytest_evalgate.errors import UsageError
-from pytest_evalgate.explain.app_process import AppProcess, Patience
-from pytest_evalgate.explain.launch import Launch, Message, Request
-from pytest_evalgate.explain.original import MAX_BYTES, Original
-from pytest_evalgate.explain.sampler import AppFailed, SearchStopped
-from pytest_evalgate.explain.scratch import ScratchCopy
-from pytest_evalgate.explain.splice import Variant
-from pytest_evalgate.findings import Effort
+from pytest_evalgate.explain.app_process import AppProcess, Launch, Message, Patience, Request
+from pytest_evalgate.explain.sampler import AppFailed, SearchStopped, Variant
+from pytest_evalgate.explain.scratch import MAX_BYTES, Original, ScratchCopy
 from pytest_evalgate.gate.attempt import Attempt, Outcome, live_tokens
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.sampling import Job
-from pytest_evalgate.masking import known_secrets, learn_secret
-from pytest_evalgate.planning import cache_epoch, cache_file
-from pytest_evalgate.project import Project
+from pytest_evalgate.project.digest import fingerprint
+from pytest_evalgate.project.locate import relative_name
+from pytest_evalgate.project.project import Project
+from pytest_evalgate.project.settings import UrlTarget
+from pytest_evalgate.run.plan import cache_epoch, cache_file
 from pytest_evalgate.runner.context import RunOptions
-from pytest_evalgate.stopping import BUDGET_SPENT
-from pytest_evalgate.suite.digest import fingerprint
-from pytest_evalgate.suite.files import relative_name
-from pytest_evalgate.suite.settings import UrlTarget
-from pytest_evalgate.wording import first_few
+from pytest_evalgate.store.findings import Effort
+from pytest_evalgate.util import process
+from pytest_evalgate.util.errors import UsageError
+from pytest_evalgate.util.masking import known_secrets, learn_secret
+from pytest_evalgate.util.stopping import BUDGET_SPENT
+from pytest_evalgate.util.wording import first_few
 
 MAX_AT_ONCE = 8  # variants, each with a copy and a process of its own
 AT_ONCE_WITHOUT_A_MODEL = 2

@@ -8,9 +8,9 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Protocol
 
-from pytest_evalgate.gate.pass_rate import PassCount, mean_score
+from pytest_evalgate.gate.attempt import Price, Tokens
 from pytest_evalgate.gate.policy import Policy
-from pytest_evalgate.gate.tokens import Price, Tokens
+from pytest_evalgate.gate.statistics import PassCount, mean_score
 
 FLAKY_PER_ROUND = 3  # attempts of a flaky case in each round of a gate run
 MAX_PER_ROUND = 4  # format 1 gave some cases that many

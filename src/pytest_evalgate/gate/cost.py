@@ -5,11 +5,10 @@ from math import sqrt
 from statistics import fmean, variance
 from typing import NamedTuple
 
-from pytest_evalgate.gate.attempt import Attempt, Call, Outcome, model_calls, total_tokens
+from pytest_evalgate.gate.attempt import Attempt, Call, Outcome, Price, model_calls, total_tokens
 from pytest_evalgate.gate.baseline import Baseline, CaseCost
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.scores import CLEAR_CHANGE
-from pytest_evalgate.gate.tokens import Price
 
 NOTICEABLE_SECONDS = 0.05
 ROUNDING = 1e-4  # a share: the baseline keeps six digits

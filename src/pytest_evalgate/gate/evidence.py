@@ -11,12 +11,11 @@ from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
-from pytest_evalgate.gate.attempt import Attempt, Call, Outcome
+from pytest_evalgate.gate.attempt import Attempt, Call, Outcome, Price
 from pytest_evalgate.gate.hidden_errors import AttemptId, HiddenError, find_hidden_errors
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.policy import most_rounds
-from pytest_evalgate.gate.tokens import Price
-from pytest_evalgate.wording import unique
+from pytest_evalgate.util.wording import unique
 
 
 @dataclass(frozen=True)

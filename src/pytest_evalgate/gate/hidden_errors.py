@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pytest_evalgate.gate.attempt import Attempt, Call, Outcome, model_calls, models_asked
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.wording import count, first_few
+from pytest_evalgate.util.wording import count, first_few
 
 AttemptsByCase = Mapping[str, Sequence[Attempt]]
 AttemptId = tuple[str, int]  # the case and the number

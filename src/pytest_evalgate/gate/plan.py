@@ -1,12 +1,48 @@
 """What is known about a run before its first call. The field names are keys in the evidence file."""
 
 import datetime
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, ModelUse
-from pytest_evalgate.gate.modes import MODES, Kind, Mode
 from pytest_evalgate.gate.policy import Policy, most_rounds
+
+Kind = Literal["gate", "update", "focused", "shard", "merge"]
+
+
+@dataclass(frozen=True)
+class Mode:
+    """The behaviour of one kind of run."""
+
+    calls_the_app: bool = False
+    replays: bool = False  # it reads and writes the response cache
+    samples_further: bool = False  # it may take more than one round of attempts
+    # The cases and the policy must match the baseline's, and a non-critical case may fail within the limits.
+    # Without this, every attempt must pass.
+    uses_baseline: bool = False
+    # It judges a commit: it is held to the base ref, and a failed verdict is remembered.
+    judges_commit: bool = False
+    can_allow_merge: bool = False  # its verdict can be `pass`
+    writes_baseline: bool = False
+    is_share: bool = False  # it measures part of the suite, but is held to the whole suite's limits
+
+
+MODES: dict[Kind, Mode] = {
+    "gate": Mode(
+        calls_the_app=True,
+        replays=True,
+        samples_further=True,
+        uses_baseline=True,
+        judges_commit=True,
+        can_allow_merge=True,
+    ),
+    "update": Mode(calls_the_app=True, replays=True, samples_further=True, uses_baseline=True, writes_baseline=True),
+    "focused": Mode(calls_the_app=True),
+    "shard": Mode(calls_the_app=True, replays=True, uses_baseline=True, judges_commit=True, is_share=True),
+    "merge": Mode(uses_baseline=True, judges_commit=True, can_allow_merge=True),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,3 +195,63 @@ class RunPlan:
         if self.mode.writes_baseline and not self.cases[name].critical and not self.has_format_1_rules:
             return self.policy.samples
         return 0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The expected size of the attempts that a run makes whatever happens."""
+
+    attempts: int
+    app_tokens: int
+    judge_tokens: int
+    unknown_cases: int  # with nothing to estimate from
+
+    @property
+    def tokens(self) -> int:
+        return self.app_tokens + self.judge_tokens
+
+
+def estimate(plan: RunPlan, names: Iterable[str]) -> Estimate:
+    """The first attempts of these cases and their rubrics, summed."""
+    typical = _typical_tokens(plan)
+    attempts = app_tokens = judge_tokens = unknown_cases = 0
+    for name in names:
+        recorded = plan.recorded.get(name)
+        first_attempts = plan.first_attempts(name)
+        attempts += first_attempts
+
+        if recorded and plan.baseline_models:
+            app_tokens += first_attempts * recorded.tokens
+        elif typical is not None:
+            app_tokens += first_attempts * typical
+        else:
+            unknown_cases += 1
+
+        if not plan.cases[name].judged:
+            continue
+        if recorded and recorded.judge_tokens:
+            judge_tokens += recorded.judge_tokens
+        elif typical is not None:
+            judge_tokens += typical
+    return Estimate(attempts, app_tokens, judge_tokens, unknown_cases)
+
+
+def _typical_tokens(plan: RunPlan) -> int | None:
+    """For an attempt that the baseline has no figure for."""
+    if plan.estimated_tokens is not None:
+        return plan.estimated_tokens
+    if plan.baseline is None or not plan.baseline.models:
+        return None
+    cases = plan.baseline.cases.values()
+    return sum(case.tokens for case in cases) // len(cases)
+
+
+def own_budget(plan: RunPlan) -> int | None:
+    """The tokens that this run may spend. Shards divide the budget as they divide the estimate."""
+    if plan.budget is None or plan.shard is None:
+        return plan.budget
+    whole_suite = estimate(plan, plan.cases).tokens
+    if whole_suite == 0:
+        _, shards = plan.shard
+        return plan.budget // shards
+    return plan.budget * estimate(plan, plan.selected).tokens // whole_suite

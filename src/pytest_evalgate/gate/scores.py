@@ -7,9 +7,16 @@ from fractions import Fraction
 from math import sqrt
 
 from pytest_evalgate.gate.evidence import Evidence, Tally
-from pytest_evalgate.gate.noise import CaseMove, Movement, baseline_noise, movement, shuffle_noise
-from pytest_evalgate.gate.pass_rate import PassCount, mean_score
 from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.statistics import (
+    CaseMove,
+    Movement,
+    PassCount,
+    baseline_noise,
+    mean_score,
+    movement,
+    shuffle_noise,
+)
 
 Z_95 = 1.96  # standard errors on each side of a 95% interval
 # Stopping to block needs the wider gap, since a wrong block is remembered for the commit.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from pytest_evalgate.llm.http import WIRE_HEADERS
-from pytest_evalgate.masking import holds_a_secret, learn_secret, secrets_in_urls
+from pytest_evalgate.util.masking import holds_a_secret, learn_secret, secrets_in_urls
 
 _CREDENTIAL_NAME = re.compile(r"(?<!idempotency-)(key|token|secret|password|auth|authorization|cookie)$", re.IGNORECASE)
 _ACCOUNT_HEADER = re.compile("organization|project|workspace|authenticate", re.IGNORECASE)

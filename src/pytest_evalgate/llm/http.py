@@ -1,8 +1,18 @@
-"""HTTP messages, in a form that belongs to no HTTP library."""
+"""The steps of a model call that block, and the two ways to take them: on a thread, or on an event loop.
 
-from collections.abc import AsyncIterable, Iterable, Mapping
-from dataclasses import dataclass, field
+The interceptor yields these steps and never blocks itself, so one piece of code serves every HTTP library.
+"""
+
+import threading
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from http import HTTPStatus
+from typing import Any, NamedTuple
 
 MAX_RESPONSE_BYTES = 50_000_000
 # They describe the bytes on the wire, and the app gets the body decompressed.
@@ -86,3 +96,149 @@ async def read_body_async(chunks: AsyncIterable[bytes]) -> bytes:
     async for chunk in chunks:
         body.add(chunk)
     return body.contents()
+
+
+class StreamEnd(Enum):
+    """Who ended a stream."""
+
+    SERVER = auto()  # or an error did
+    APP_HAD_ENOUGH = auto()  # it closed the stream between two chunks
+    APP_GAVE_UP = auto()  # it stopped while waiting for a chunk
+
+
+class LiveStream:
+    """Calls `on_end` once, with the response as far as it came."""
+
+    def __init__(self, response: HttpResponse, on_end: Callable[[HttpResponse, StreamEnd], None]) -> None:
+        self.response = response  # with no body
+        self._on_end = on_end
+        self._body = BodyBuffer()
+        self._app_is_waiting = False
+        self._not_ended = threading.Lock()  # whoever takes it ends the stream
+
+    def relay(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        try:
+            self._app_is_waiting = True
+            for chunk in chunks:
+                self._body.add(chunk)
+                self._app_is_waiting = False
+                yield chunk
+                self._app_is_waiting = True
+            self._end(StreamEnd.SERVER)
+        except Exception as error:
+            self._end(StreamEnd.SERVER, error)
+            raise
+        finally:
+            self.close()
+
+    async def relay_async(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        try:
+            self._app_is_waiting = True
+            async for chunk in chunks:
+                self._body.add(chunk)
+                self._app_is_waiting = False
+                yield chunk
+                self._app_is_waiting = True
+            self._end(StreamEnd.SERVER)
+        except Exception as error:
+            self._end(StreamEnd.SERVER, error)
+            raise
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self._end(StreamEnd.APP_GAVE_UP if self._app_is_waiting else StreamEnd.APP_HAD_ENOUGH)
+
+    def close_if_idle(self) -> None:
+        """For when the attempt is over. Apps often leave a stream open once they have what they need."""
+        if not self._app_is_waiting:
+            self.close()
+
+    def _end(self, end: StreamEnd, error: Exception | None = None) -> None:
+        if self._not_ended.acquire(blocking=False):
+            self._on_end(replace(self.response, body=self._body.contents(), error=error), end)
+
+
+class WaitForTurn(NamedTuple):
+    """Wait for the limiter. The result is whether the call was admitted."""
+
+    admitted: Future[bool]
+
+
+class Send(NamedTuple):
+    """Send the request. The result is its `HttpResponse`, with the body read unless it is a stream."""
+
+    body: bytes | None = None  # in place of the app's own
+
+
+class Sleep(NamedTuple):
+    """Wait before another try."""
+
+    seconds: float
+
+
+Step = WaitForTurn | Send | Sleep
+CallResult = HttpResponse | LiveStream
+Steps = Generator[Step, Any, CallResult]
+
+_is_sending: ContextVar[bool] = ContextVar("evalgate_is_sending", default=False)
+
+
+def is_already_intercepted() -> bool:
+    """A transport may hand the request to another client or library, which must not count it again."""
+    return _is_sending.get()
+
+
+@contextmanager
+def _sending() -> Iterator[None]:
+    token = _is_sending.set(True)
+    try:
+        yield
+    finally:
+        _is_sending.reset(token)
+
+
+def take_steps(steps: Steps, send: Callable[[bytes | None], HttpResponse]) -> CallResult:
+    outcome: object = None
+    with closing(steps):
+        while True:
+            try:
+                step = steps.send(outcome)
+            except StopIteration as finished:
+                result: CallResult = finished.value
+                return result
+            if isinstance(step, WaitForTurn):
+                outcome = step.admitted.result()
+            elif isinstance(step, Sleep):
+                time.sleep(step.seconds)
+            else:
+                try:
+                    with _sending():
+                        outcome = send(step.body)
+                except Exception as error:
+                    outcome = HttpResponse(0, error=error)
+
+
+async def take_steps_async(steps: Steps, send: Callable[[bytes | None], Awaitable[HttpResponse]]) -> CallResult:
+    import asyncio  # the app has imported it by now; a sync app never pays for it
+
+    outcome: object = None
+    with closing(steps):
+        while True:
+            try:
+                step = steps.send(outcome)
+            except StopIteration as finished:
+                result: CallResult = finished.value
+                return result
+            if isinstance(step, WaitForTurn):
+                if not step.admitted.done():
+                    await asyncio.wrap_future(step.admitted)
+                outcome = step.admitted.result()
+            elif isinstance(step, Sleep):
+                await asyncio.sleep(step.seconds)
+            else:
+                try:
+                    with _sending():
+                        outcome = await send(step.body)
+                except Exception as error:
+                    outcome = HttpResponse(0, error=error)

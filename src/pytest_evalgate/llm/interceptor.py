@@ -2,13 +2,10 @@
 
 import os
 
-from pytest_evalgate.llm.attempt_state import AttemptState, Role, RunningAttempts, current_caller
-from pytest_evalgate.llm.call_record import CallRecord
-from pytest_evalgate.llm.http import HttpResponse
-from pytest_evalgate.llm.live_call import CallServices, LiveCall, refusal
+from pytest_evalgate.llm.attempt import AttemptState, CallRecord, Role, RunningAttempts, UnownedCalls, current_caller
+from pytest_evalgate.llm.http import HttpResponse, Steps, is_already_intercepted
 from pytest_evalgate.llm.request import ModelRequest
-from pytest_evalgate.llm.steps import Steps, is_already_intercepted
-from pytest_evalgate.llm.unowned import UnownedCalls
+from pytest_evalgate.llm.sending import CallServices, LiveCall, refusal
 
 CHECK_CALLED_A_MODEL = "a check called a model, and a model is never the gate. Ask the judge with `rubric` instead."
 

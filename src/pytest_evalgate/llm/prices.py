@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pytest_evalgate.gate.tokens import Billing, Price, Tokens
+from pytest_evalgate.gate.attempt import Billing, Price, Tokens
 from pytest_evalgate.llm.providers.registry import FORMATS_BY_NAME
 
 if TYPE_CHECKING:

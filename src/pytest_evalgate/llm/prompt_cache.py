@@ -7,7 +7,7 @@ import threading
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from pytest_evalgate.llm.providers.anthropic_messages import AnthropicMessages
+from pytest_evalgate.llm.providers.anthropic import AnthropicMessages
 from pytest_evalgate.llm.providers.wire_format import Json
 from pytest_evalgate.llm.request import ModelRequest
 

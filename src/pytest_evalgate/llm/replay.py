@@ -4,16 +4,15 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from pytest_evalgate.llm.attempt_state import AttemptState
-from pytest_evalgate.llm.cache_key import format_1_digest
+from pytest_evalgate.llm.attempt import AttemptState
 from pytest_evalgate.llm.credentials import cacheable_headers
 from pytest_evalgate.llm.http import HttpResponse
 from pytest_evalgate.llm.providers.registry import is_providers_own_host
 from pytest_evalgate.llm.providers.wire_format import ModelResponse
-from pytest_evalgate.llm.reading import Reading, read_response
-from pytest_evalgate.llm.request import ModelRequest
-from pytest_evalgate.masking import holds_a_secret
-from pytest_evalgate.store.cache import CachedResponse, ResponseCache, attempt_key
+from pytest_evalgate.llm.request import ModelRequest, format_1_digest
+from pytest_evalgate.llm.response import Reading, read_response
+from pytest_evalgate.store.database import CachedResponse, ResponseCache, attempt_key
+from pytest_evalgate.util.masking import holds_a_secret
 
 # OpenAI pads each event with random letters to hide its length. They would be most of a compressed stream.
 _PADDING = re.compile(rb'"obfuscation": ?"\w*"')

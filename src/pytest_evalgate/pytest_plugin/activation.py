@@ -3,21 +3,69 @@
 The settings and cases are not validated yet: a broken case file must not fail an ordinary run.
 """
 
+import os
+from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_evalgate import process
-from pytest_evalgate.errors import UsageError
-from pytest_evalgate.locate import ProjectLocation, find_project
-from pytest_evalgate.pytest_plugin.markers import register_markers, wanted_markers
-from pytest_evalgate.pytest_plugin.paths import has_path_arguments, path_of
-from pytest_evalgate.pytest_plugin.usage_errors import as_pytest_usage_error
-from pytest_evalgate.suite import files
-from pytest_evalgate.suite.names import RESERVED_MARKERS, marker_name
+from pytest_evalgate.project import locate as files
+from pytest_evalgate.project.locate import ProjectLocation, find_project
+from pytest_evalgate.project.names import RESERVED_MARKERS, marker_name
+from pytest_evalgate.pytest_plugin.arguments import (
+    as_pytest_usage_error,
+    has_path_arguments,
+    path_of,
+    register_markers,
+    wanted_markers,
+)
+from pytest_evalgate.store.folders import OutputFolder, cannot_write
+from pytest_evalgate.util import process
+from pytest_evalgate.util.errors import UsageError
+
+_LISTING_OPTIONS = (
+    "collectonly",
+    "setuponly",
+    "setupplan",
+    "showfixtures",
+    "show_fixtures_per_test",
+    "markers",
+    "cacheshow",
+)
+
+
+def only_lists(options: Namespace) -> bool:
+    """Whether pytest is to run no test."""
+    return any(getattr(options, name, None) for name in _LISTING_OPTIONS)
+
+
+def delete_last_run(project_root: Path, options: Namespace) -> None:
+    if options.evalgate_coverage or options.evalgate_serve_variants:  # they leave the verdict alone
+        return
+    output = OutputFolder(project_root)
+    try:
+        if only_lists(options) or options.evalgate_plan:
+            output.verdict.unlink(missing_ok=True)
+        else:
+            output.delete_last_run()
+    except OSError as error:
+        raise UsageError(f"{cannot_write(error, output.path)}. A run needs that folder.") from None
+
+
+def delete_last_run_early(config: pytest.Config) -> None:
+    """For before pytest has read all its options. Anything that goes wrong here is reported later."""
+    options = config.known_args_namespace
+    if "PYTEST_XDIST_WORKER" in os.environ or options.help:
+        return
+    paths = [path_of(config, str(argument)) for argument in options.file_or_dir or ["."]]
+    with suppress(UsageError, OSError):
+        location = find_project(paths)
+        if location:
+            delete_last_run(location.root, options)
+
 
 # The other options only tune a run.
 STARTING_OPTIONS = {
@@ -62,7 +110,7 @@ def _start(config: pytest.Config, location: ProjectLocation, by_path: bool, case
     until_pytest_ends = ExitStack()
     config.add_cleanup(until_pytest_ends.close)
     process.keep_output_despite_stuck_threads()
-    from pytest_evalgate.pytest_plugin.imports import without_assertion_rewriting
+    from pytest_evalgate.pytest_plugin.arguments import without_assertion_rewriting
 
     with without_assertion_rewriting():
         from pytest_evalgate.pytest_plugin.startup import start
@@ -112,9 +160,9 @@ def _marker_selects_cases(config: pytest.Config, location: ProjectLocation, path
 
 
 def _case_markers(location: ProjectLocation, case_files: Sequence[Path]) -> set[str]:
-    from pytest_evalgate.suite.reader import CaseFileReader
-    from pytest_evalgate.suite.readers.renaming import Renaming, dotted_names
-    from pytest_evalgate.suite.readers.rows import Row
+    from pytest_evalgate.project.readers.case_file import CaseFileReader
+    from pytest_evalgate.project.readers.renaming import Renaming, dotted_names
+    from pytest_evalgate.project.readers.rows import Row
 
     rename = {}
     if isinstance(location.table.get("rename"), dict):

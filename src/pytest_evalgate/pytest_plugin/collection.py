@@ -6,14 +6,19 @@ from typing import Literal, NamedTuple
 
 import pytest
 
-from pytest_evalgate.errors import UsageError
-from pytest_evalgate.project import Project
-from pytest_evalgate.pytest_plugin.markers import register_markers, registered_markers, wanted_markers
+from pytest_evalgate.project.loader import Entry
+from pytest_evalgate.project.names import marker_name, one_typo_apart
+from pytest_evalgate.project.project import Project
+from pytest_evalgate.pytest_plugin.arguments import (
+    arguments_to_collect,
+    path_of,
+    register_markers,
+    registered_markers,
+    wanted_markers,
+)
 from pytest_evalgate.pytest_plugin.options import Options
-from pytest_evalgate.pytest_plugin.paths import arguments_to_collect, path_of
-from pytest_evalgate.suite.loader import Entry
-from pytest_evalgate.suite.names import marker_name, one_typo_apart
-from pytest_evalgate.wording import first_few
+from pytest_evalgate.util.errors import UsageError
+from pytest_evalgate.util.wording import first_few
 
 
 def _markers_of(entry: Entry) -> list[str]:

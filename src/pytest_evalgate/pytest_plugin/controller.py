@@ -1,31 +1,136 @@
 """The order of a pytest session: ordinary tests, then the cases, then the verdict."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_evalgate import process
-from pytest_evalgate.errors import UsageError
-from pytest_evalgate.evaluate import INTERRUPTED
-from pytest_evalgate.gate.verdict import EXIT_FAILED, EXIT_OK, EXIT_TRY_AGAIN
-from pytest_evalgate.planning import plan_run
+from pytest_evalgate.gate.attempt import Outcome
+from pytest_evalgate.gate.blocking_rules import needs_attempts
+from pytest_evalgate.gate.evidence import Evidence, RunSummary, combine
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.verdict import EXIT_FAILED, EXIT_OK, EXIT_TRY_AGAIN, decide
+from pytest_evalgate.project.project import Project
 from pytest_evalgate.pytest_plugin import outcomes, user_hooks
+from pytest_evalgate.pytest_plugin.arguments import as_pytest_usage_error
 from pytest_evalgate.pytest_plugin.collection import CaseCollector
 from pytest_evalgate.pytest_plugin.console import Console
 from pytest_evalgate.pytest_plugin.options import Options, run_request
-from pytest_evalgate.pytest_plugin.session_run import SessionRun
 from pytest_evalgate.pytest_plugin.target import PytestTarget
-from pytest_evalgate.pytest_plugin.usage_errors import as_pytest_usage_error
-from pytest_evalgate.recording import publish
-from pytest_evalgate.report.escape import console_text
-from pytest_evalgate.report.layout import Line
 from pytest_evalgate.report.model import Report
 from pytest_evalgate.report.plan import describe_plan
-from pytest_evalgate.store.folder import cannot_write
+from pytest_evalgate.report.text import Line, console_text
+from pytest_evalgate.run.evaluate import INTERRUPTED, Interrupted, Listener, Listeners, evaluate
+from pytest_evalgate.run.plan import plan_run
+from pytest_evalgate.run.record import PriceLoader, Recorder, publish
+from pytest_evalgate.runner.attempt import AttemptResult
+from pytest_evalgate.runner.targets import Target
+from pytest_evalgate.store.findings import Blame
+from pytest_evalgate.store.folders import cannot_write
+from pytest_evalgate.util import process
+from pytest_evalgate.util.errors import UsageError
+from pytest_evalgate.util.stopping import Stop
 
 if TYPE_CHECKING:
-    from pytest_evalgate.pytest_plugin.xdist.dispatcher import XdistDispatcher
+    from pytest_evalgate.pytest_plugin.xdist import XdistDispatcher
+
+
+class MaxFail(Listener):
+    """`-x` and `--maxfail`. A tolerated failure doesn't count."""
+
+    def __init__(self, plan: RunPlan, max_failures: int | None) -> None:
+        self._plan = plan
+        self._max_failures = max_failures
+        self._failed_cases: set[str] = set()
+
+    def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
+        for attempt, _ in results:
+            failed_for_good = attempt.outcome == Outcome.FAIL and self._plan.must_pass(attempt.case)
+            if failed_for_good or attempt.outcome == Outcome.ERROR:
+                self._failed_cases.add(attempt.case)
+
+    def reason_to_stop(self) -> Stop | None:
+        if self._max_failures and len(self._failed_cases) >= self._max_failures:
+            return Stop("the run stopped early, as -x or --maxfail asked")
+        return None
+
+
+class CapturedOutput(Listener):
+    """What each case's attempts printed."""
+
+    def __init__(self) -> None:
+        self.by_case: dict[str, list[tuple[int, str, str]]] = {}  # the attempt's number, the stream and the text
+
+    def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
+        for attempt, output in results:
+            for stream, text in output.items():
+                self.by_case.setdefault(attempt.case, []).append((attempt.number, stream, text))
+
+    def sections(self, case: str) -> list[tuple[str, str]]:
+        """As a pytest report has them."""
+        printed = self.by_case.get(case, ())
+        return [(f"Captured {stream} attempt {number + 1}", text) for number, stream, text in printed]
+
+
+class SessionRun:
+    """Opens the run's files at once, so that a run that dies in the ordinary tests leaves unfinished evidence."""
+
+    def __init__(self, config: pytest.Config, project: Project, plan: RunPlan, options: Options) -> None:
+        self.project = project
+        self.output = CapturedOutput()
+        self._config = config
+        self._options = options
+        try:
+            self._recorder = Recorder(project, plan.fresh)
+            plan = self._recorder.with_earlier_failures(plan)
+            if options.merge_folder:
+                self._evidence = self._recorder.start_from_shards(plan, options.merge_folder)
+            else:
+                self._recorder.start(plan)
+                self._evidence = Evidence(plan, summary=RunSummary())
+        except OSError as error:
+            raise UsageError(f"{cannot_write(error, project.output.path)}. A run needs that folder.") from None
+        self.plan = self._evidence.plan
+
+    def evaluate(self, target: Target, console: Console) -> None:
+        if not needs_attempts(self.plan):
+            return
+        with console.showing_progress() as progress:
+            max_fail = MaxFail(self.plan, self._config.getoption("maxfail"))
+            listener = Listeners(self._recorder, progress, self.output, max_fail, PriceLoader())
+            try:
+                self._evidence = evaluate(self.project, self.plan, target, listener)
+            except Interrupted as interrupted:
+                self._evidence = interrupted.evidence
+                raise KeyboardInterrupt from None
+            except Exception:  # the attempts made so far still count
+                attempts = tuple(self._recorder.attempts)
+                self._evidence = Evidence(self.plan, attempts, RunSummary(len(attempts)))
+                raise
+
+    def conclude(self, tests_failed: int, stopped: tuple[str, ...] = ()) -> Report:
+        """Add what only pytest knows to the evidence, decide, and close the run's files."""
+        from_pytest = RunSummary(tests_failed=tests_failed, stopped=stopped)
+        evidence = replace(self._evidence, summary=combine([self._evidence.summary_so_far, from_pytest]))
+        evidence = self._recorder.with_problems(evidence)
+        try:
+            verdict = decide(evidence)
+            self._recorder.finish(evidence, verdict)
+            wants_blame = self._options.blame and verdict.name == "regressed" and INTERRUPTED not in stopped
+            return self._recorder.report(evidence, verdict, self._blame(evidence) if wants_blame else None)
+        finally:
+            self._recorder.close()
+
+    def _blame(self, evidence: Evidence) -> Blame:
+        from pytest_evalgate.explain.blame import find_blame  # most runs need neither
+        from pytest_evalgate.pytest_plugin.variant_server import command_in_copy
+
+        launch = partial(command_in_copy, self._config)
+        with Console(self._config).showing_progress() as progress:
+            return find_blame(self.project, evidence, self._options.base, launch, partial(progress.say, "blame"))
+
 
 MANY_CASES = 30_000
 
@@ -53,7 +158,7 @@ class Controller:
         if self._collector.project.settings.concurrency != 1 or self._options.plan_only or self._loop_has_started:
             return
         if self._dispatcher is None:
-            from pytest_evalgate.pytest_plugin.xdist.dispatcher import XdistDispatcher
+            from pytest_evalgate.pytest_plugin.xdist import XdistDispatcher
 
             self._dispatcher = XdistDispatcher()
         self._dispatcher.add_worker(node)

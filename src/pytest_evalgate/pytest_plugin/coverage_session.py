@@ -5,23 +5,21 @@ from functools import partial
 
 import pytest
 
-from pytest_evalgate.errors import UsageError
-from pytest_evalgate.explain.coverage import measure_coverage
+from pytest_evalgate.explain.coverage import likely_prompts, measure_coverage, named_files, read_prompts
 from pytest_evalgate.explain.coverage_search import expected_attempts
-from pytest_evalgate.explain.prompt_files import likely_prompts, named_files, read_prompts
 from pytest_evalgate.gate.verdict import EXIT_OK, EXIT_TRY_AGAIN
-from pytest_evalgate.planning import plan_run
 from pytest_evalgate.pytest_plugin import user_hooks
+from pytest_evalgate.pytest_plugin.arguments import as_pytest_usage_error
 from pytest_evalgate.pytest_plugin.collection import CaseCollector
 from pytest_evalgate.pytest_plugin.console import Console
 from pytest_evalgate.pytest_plugin.options import Options, run_request
-from pytest_evalgate.pytest_plugin.usage_errors import as_pytest_usage_error
-from pytest_evalgate.pytest_plugin.variants.command import command_in_copy
+from pytest_evalgate.pytest_plugin.variant_server import command_in_copy
 from pytest_evalgate.report.coverage import terminal_lines, write_coverage
-from pytest_evalgate.report.escape import console_line
-from pytest_evalgate.report.layout import Line
 from pytest_evalgate.report.plan import describe_coverage_plan
-from pytest_evalgate.store.folder import cannot_write
+from pytest_evalgate.report.text import Line, console_line
+from pytest_evalgate.run.plan import plan_run
+from pytest_evalgate.store.folders import cannot_write
+from pytest_evalgate.util.errors import UsageError
 
 
 class CoverageSession:

@@ -11,11 +11,11 @@ from typing import Any
 
 import pytest
 
-from pytest_evalgate import process
-from pytest_evalgate.llm.attempt_state import AttemptState, current_caller
+from pytest_evalgate.llm.attempt import AttemptState, current_caller
 from pytest_evalgate.runner.context import RunContext
 from pytest_evalgate.runner.executors import TICK
-from pytest_evalgate.stopping import Stop
+from pytest_evalgate.util import process
+from pytest_evalgate.util.stopping import Stop
 
 QUIT = Stop("the debugger was quit")
 WAS_OPENED = pytest.StashKey[bool]()

@@ -9,15 +9,14 @@ from typing import Any
 
 import pytest
 
-from pytest_evalgate.errors import UsageError
-from pytest_evalgate.gate.modes import Kind
-from pytest_evalgate.locate import ProjectLocation
-from pytest_evalgate.masking import mask
-from pytest_evalgate.planning import RunRequest
-from pytest_evalgate.project import Project
-from pytest_evalgate.suite.files import relative_name, with_forward_slashes
-from pytest_evalgate.suite.settings import MAX_REPEAT, is_url
-from pytest_evalgate.wording import shell_word
+from pytest_evalgate.gate.plan import Kind
+from pytest_evalgate.project.locate import ProjectLocation, relative_name, with_forward_slashes
+from pytest_evalgate.project.project import Project
+from pytest_evalgate.project.settings import MAX_REPEAT, is_url
+from pytest_evalgate.run.plan import RunRequest
+from pytest_evalgate.util.errors import UsageError
+from pytest_evalgate.util.masking import mask
+from pytest_evalgate.util.wording import shell_word
 
 
 @dataclass(frozen=True)

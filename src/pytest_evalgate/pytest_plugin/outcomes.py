@@ -5,20 +5,20 @@ time, and leaves a re-running or timeout plugin nothing to act on.
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 import pytest
 
-from pytest_evalgate.gate.status import BLOCKING, TOLERATED
+from pytest_evalgate.gate.verdict import BLOCKING, TOLERATED
+from pytest_evalgate.project.locate import relative_name
 from pytest_evalgate.pytest_plugin.collection import SelectedCase
-from pytest_evalgate.pytest_plugin.listeners import CapturedOutput
+from pytest_evalgate.pytest_plugin.controller import CapturedOutput
 from pytest_evalgate.report.cases import CaseResult
-from pytest_evalgate.report.escape import clip, console_text
 from pytest_evalgate.report.model import Report
-from pytest_evalgate.suite.files import relative_name
+from pytest_evalgate.report.text import clip, console_text
 
 Location = tuple[str, int, str]  # file, line from 0, name
 
@@ -125,3 +125,34 @@ def add_tolerated_to_last_failed(config: pytest.Config, report: Report, items: M
     if cache and tolerated:
         with suppress(OSError):
             cache.set("cache/lastfailed", cache.get("cache/lastfailed", {}) | tolerated)
+
+
+_FAILURE_LISTS = ("failed", "error")
+
+
+class SaidOnce:
+    """A plugin. The counts in pytest's last line, JUnit and other plugins still get every case."""
+
+    def __init__(self) -> None:
+        self._all: dict[str, list[Any]] = {}
+        self._without_cases: dict[str, list[Any]] = {}
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")
+    def pytest_around_its_own_summary(self, terminalreporter: Any) -> Generator[None]:
+        stats = terminalreporter.stats
+        self._all = {name: stats[name] for name in _FAILURE_LISTS if name in stats}
+        for name, reports in self._all.items():
+            self._without_cases[name] = [report for report in reports if not hasattr(report, "evalgate")]
+        stats.update(self._without_cases)
+        try:
+            yield
+        finally:
+            stats.update(self._all)
+
+    @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_terminal_summary")
+    def pytest_around_other_plugins(self, terminalreporter: Any) -> Generator[None]:
+        terminalreporter.stats.update(self._all)
+        try:
+            yield
+        finally:
+            terminalreporter.stats.update(self._without_cases)

@@ -4,13 +4,13 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 import pytest
 
-from pytest_evalgate.locate import ProjectLocation
-from pytest_evalgate.project import load_project
+from pytest_evalgate.project.locate import ProjectLocation
+from pytest_evalgate.project.project import load_project
+from pytest_evalgate.pytest_plugin.activation import delete_last_run, only_lists
+from pytest_evalgate.pytest_plugin.arguments import arguments_to_collect, has_path_arguments
 from pytest_evalgate.pytest_plugin.collection import CaseCollector
-from pytest_evalgate.pytest_plugin.last_run import delete_last_run, only_lists
 from pytest_evalgate.pytest_plugin.options import read_options, setting_overrides
-from pytest_evalgate.pytest_plugin.paths import arguments_to_collect, has_path_arguments
-from pytest_evalgate.store.scratch_folder import delete_leftovers
+from pytest_evalgate.store.folders import delete_leftovers
 
 
 def start(
@@ -29,7 +29,7 @@ def start(
     collector = CaseCollector(config, project, options)
     config.pluginmanager.register(collector, "evalgate-collector")
     if config.option.evalgate_serve_variants:
-        from pytest_evalgate.pytest_plugin.variants.server import VariantServer
+        from pytest_evalgate.pytest_plugin.variant_server import VariantServer
 
         config.args = arguments_to_collect(config, project.suite.files)  # a test module might import the app
         config.pluginmanager.register(VariantServer(config, collector), "evalgate-variant-server")
@@ -38,7 +38,7 @@ def start(
     if not by_path and (cases_required or not has_path_arguments(config)):
         config.args += arguments_to_collect(config, project.suite.files, config.args)
     if is_xdist_worker:
-        from pytest_evalgate.pytest_plugin.xdist.worker import XdistWorker
+        from pytest_evalgate.pytest_plugin.xdist import XdistWorker
 
         config.pluginmanager.register(XdistWorker(config, collector), "evalgate-worker")
     elif only_lists(config.option):
@@ -49,7 +49,7 @@ def start(
         config.pluginmanager.register(CoverageSession(config, collector, options), "evalgate-coverage")
     else:
         from pytest_evalgate.pytest_plugin.controller import Controller
-        from pytest_evalgate.pytest_plugin.summary import SaidOnce
+        from pytest_evalgate.pytest_plugin.outcomes import SaidOnce
 
         controller = Controller(config, collector, options, cases_required)
         config.pluginmanager.register(SaidOnce(), "evalgate-summary")
@@ -60,6 +60,6 @@ def _own_reading(config: pytest.Config) -> AbstractContextManager[None]:
     """The loader peeks into the files beside the cases, which coverage must not take for the app's."""
     if not config.option.evalgate_serve_variants:
         return nullcontext()
-    from pytest_evalgate.pytest_plugin.variants.start import SERVER_START
+    from pytest_evalgate.pytest_plugin.variant_start import SERVER_START
 
     return config.stash[SERVER_START].opened.not_noting()

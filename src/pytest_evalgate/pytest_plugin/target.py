@@ -6,12 +6,12 @@ from typing import Any
 
 import pytest
 
-from pytest_evalgate.errors import UsageError
+from pytest_evalgate.pytest_plugin.arguments import without_assertion_rewriting
 from pytest_evalgate.pytest_plugin.debugger import debugging
-from pytest_evalgate.pytest_plugin.imports import without_assertion_rewriting
 from pytest_evalgate.runner.app import AppFunction
 from pytest_evalgate.runner.context import RunContext
 from pytest_evalgate.runner.targets import NO_TARGET, AttemptExecutor, ConfiguredTarget, FunctionTarget
+from pytest_evalgate.util.errors import UsageError
 
 FIXTURE = "evalgate_target"
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import pytest
 
-from pytest_evalgate import process
-from pytest_evalgate.errors import UsageError
-from pytest_evalgate.masking import mask
+from pytest_evalgate.project.project import CustomChecks
 from pytest_evalgate.report.model import Report
 from pytest_evalgate.report.verdict_json import verdict_json
-from pytest_evalgate.suite.checks.grader import CustomChecks
+from pytest_evalgate.util import process
+from pytest_evalgate.util.errors import UsageError
+from pytest_evalgate.util.masking import mask
 
 
 def custom_checks(config: pytest.Config) -> CustomChecks:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pytest_evalgate.findings import Answer, Blame, BlamedEdit, Cause
-from pytest_evalgate.report.difference import from_the_difference
-from pytest_evalgate.wording import count, first_few
+from pytest_evalgate.report.cases import from_the_difference
+from pytest_evalgate.store.findings import Answer, Blame, BlamedEdit, Cause
+from pytest_evalgate.util.wording import count, first_few
 
 MAX_NAMED_CASES = 6
 

@@ -1,13 +1,23 @@
 """Each case's status and attempts, side by side for the reports."""
 
 from collections.abc import Iterable
+from os.path import commonprefix
 from typing import NamedTuple, get_args
 
 from pytest_evalgate.gate.attempt import Attempt, Outcome
 from pytest_evalgate.gate.evidence import Evidence, Tally
 from pytest_evalgate.gate.plan import CaseInfo
-from pytest_evalgate.gate.status import CaseStatus
-from pytest_evalgate.gate.verdict import Verdict
+from pytest_evalgate.gate.verdict import CaseStatus, Verdict
+
+CONTEXT = 30  # characters that stay before the difference
+
+
+def from_the_difference(one: str, other: str) -> tuple[str, str]:
+    shared = commonprefix([one, other])  # noqa: RUF071  (these are no paths)
+    cut = shared.rfind(" ", 0, max(0, len(shared) - CONTEXT)) + 1
+    if cut < CONTEXT or one == other:
+        return one, other
+    return f"...{one[cut:]}", f"...{other[cut:]}"
 
 
 class CaseResult(NamedTuple):

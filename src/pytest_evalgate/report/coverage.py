@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from pytest_evalgate.findings import Coverage, EditResult, TriedEdit
-from pytest_evalgate.masking import excerpt
 from pytest_evalgate.report.html import page_with
-from pytest_evalgate.report.layout import Layout, Line
-from pytest_evalgate.store.folder import OutputFolder, write_atomically
-from pytest_evalgate.wording import count, unique
+from pytest_evalgate.report.text import Layout, Line
+from pytest_evalgate.store.findings import Coverage, EditResult, TriedEdit
+from pytest_evalgate.store.folders import OutputFolder, write_atomically
+from pytest_evalgate.util.masking import excerpt
+from pytest_evalgate.util.wording import count, unique
 
 MAX_SENTENCES = 25  # in the terminal, without -v
 COLOURS: dict[EditResult, str] = {"unprotected": "red", "unsure": "yellow"}

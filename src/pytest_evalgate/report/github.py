@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pytest_evalgate.report import markdown
 from pytest_evalgate.report.blame import what_reverting_does
-from pytest_evalgate.report.escape import clip, console_line
 from pytest_evalgate.report.model import Report
+from pytest_evalgate.report.text import clip, console_line
 
 MAX_ANNOTATIONS = 10  # of each level; GitHub drops the rest
 

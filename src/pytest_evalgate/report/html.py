@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, get_args
 from pydantic_core import to_json
 
 from pytest_evalgate.gate.attempt import Attempt, Outcome, Trace
-from pytest_evalgate.gate.status import BLOCKING, CaseStatus
+from pytest_evalgate.gate.verdict import BLOCKING, CaseStatus
 from pytest_evalgate.report.cases import CaseResult
-from pytest_evalgate.report.escape import clip
 from pytest_evalgate.report.model import Report
+from pytest_evalgate.report.text import clip
 
 # Characters in all, so that a browser still opens the page.
 MAX_FAILING_TEXT = 40_000_000

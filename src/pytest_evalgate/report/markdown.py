@@ -5,11 +5,10 @@ from itertools import chain
 
 from pytest_evalgate.report.blame import Explanation
 from pytest_evalgate.report.cases import CaseResult, with_status
-from pytest_evalgate.report.comparison import ComparisonRow
-from pytest_evalgate.report.escape import clip, markdown_text, one_line
+from pytest_evalgate.report.figures import ComparisonRow, ScoreRow, problems_first
 from pytest_evalgate.report.model import Report
 from pytest_evalgate.report.next_steps import NextStep
-from pytest_evalgate.report.score_table import ScoreRow, problems_first
+from pytest_evalgate.report.text import clip, markdown_text, one_line
 
 # The bytes that each part may take. Together they stay under GitHub's 65,000 for a comment.
 FAILING_CASES_BYTES = 16_000

@@ -3,21 +3,26 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pytest_evalgate.findings import Blame
 from pytest_evalgate.gate.baseline import Baseline
 from pytest_evalgate.gate.evidence import Evidence
+from pytest_evalgate.gate.judged import Opinion, RulingsUpdate
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.gate.status import BLOCKING
-from pytest_evalgate.gate.verdict import Verdict
-from pytest_evalgate.judged import RulingsUpdate
-from pytest_evalgate.opinion import Opinion
+from pytest_evalgate.gate.verdict import BLOCKING, Verdict
 from pytest_evalgate.report.blame import Explanation, describe_effort, explanations
 from pytest_evalgate.report.cases import CaseResult, case_results, with_status
-from pytest_evalgate.report.comparison import Comparison, compare_with_baseline
+from pytest_evalgate.report.figures import (
+    Comparison,
+    ScoreRow,
+    Usage,
+    compare_with_baseline,
+    describe_usage,
+    measure_usage,
+    score_change,
+    score_rows,
+)
 from pytest_evalgate.report.next_steps import NextStep, next_steps
-from pytest_evalgate.report.score_table import ScoreRow, score_change, score_rows
-from pytest_evalgate.report.sections import Sections, build_sections
-from pytest_evalgate.report.usage import Usage, describe_usage, measure_usage
+from pytest_evalgate.report.notes import Sections, build_sections
+from pytest_evalgate.store.findings import Blame
 from pytest_evalgate.store.history import History, PastRun
 
 

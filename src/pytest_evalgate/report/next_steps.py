@@ -7,15 +7,14 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pytest_evalgate.gate.blocking_rules import FIX_THE_APP, Reason, accept_command, update_command
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.gate.rules.reason import FIX_THE_APP, Reason, accept_command, update_command
-from pytest_evalgate.gate.status import broken_cases
-from pytest_evalgate.gate.verdict import Verdict
+from pytest_evalgate.gate.verdict import Verdict, broken_cases
+from pytest_evalgate.project.settings import is_url
 from pytest_evalgate.report.cases import CaseResult, with_status
 from pytest_evalgate.report.notes import is_blocked_against_format_1
-from pytest_evalgate.suite.settings import is_url
-from pytest_evalgate.wording import count, shell_word
+from pytest_evalgate.util.wording import count, shell_word
 
 MAX_CASES_IN_A_COMMAND = 40
 SUGGESTED_QUARANTINE_DAYS = 14

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from pytest_evalgate.gate.estimate import Estimate, estimate
-from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.attempt import Billing
+from pytest_evalgate.gate.blocking_rules import preflight_reasons
+from pytest_evalgate.gate.plan import Estimate, RunPlan, estimate
 from pytest_evalgate.gate.policy import most_rounds
-from pytest_evalgate.gate.rules.preflight import preflight_reasons
-from pytest_evalgate.gate.tokens import Billing
 from pytest_evalgate.llm.prices import BilledCall, total_cost
 from pytest_evalgate.report.notes import budget_notes
-from pytest_evalgate.wording import first_few
+from pytest_evalgate.util.wording import first_few
 
 
 def describe_plan(plan: RunPlan) -> Iterator[str]:

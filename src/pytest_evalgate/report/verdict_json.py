@@ -5,13 +5,13 @@ from fractions import Fraction
 from functools import cache
 from typing import Any
 
-from pytest_evalgate.findings import Blame
+from pytest_evalgate.gate.blocking_rules import Reason
 from pytest_evalgate.gate.evidence import Tally
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.gate.rules.reason import Reason
 from pytest_evalgate.gate.scores import GroupScore
-from pytest_evalgate.report.comparison import Comparison
+from pytest_evalgate.report.figures import Comparison
 from pytest_evalgate.report.model import Report
+from pytest_evalgate.store.findings import Blame
 
 FORMAT = 1
 

@@ -5,28 +5,31 @@ import traceback
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pytest_evalgate.checks.grader import Grader
 from pytest_evalgate.gate.attempt import Attempt, CallOutcome, Outcome
 from pytest_evalgate.gate.sampling import Job
-from pytest_evalgate.llm.attempt_state import AttemptState, Role, working_for
-from pytest_evalgate.llm.faults import Fault
+from pytest_evalgate.llm.attempt import AttemptState, Role, working_for
 from pytest_evalgate.llm.interceptor import CHECK_CALLED_A_MODEL
-from pytest_evalgate.llm.stop_reasons import is_abnormal
-from pytest_evalgate.masking import excerpt
+from pytest_evalgate.llm.response import Fault, is_abnormal
+from pytest_evalgate.project.case import Case, Turn
+from pytest_evalgate.project.reply import TargetReply
 from pytest_evalgate.runner.app import App
 from pytest_evalgate.runner.context import RunContext
 from pytest_evalgate.runner.executors import TimeoutInterrupt
 from pytest_evalgate.runner.outages import Outage, is_outage
-from pytest_evalgate.runner.reply_source import uses_part_of_a_stream, was_cut_off
-from pytest_evalgate.runner.to_reply import UnknownResult, UnusableReply
-from pytest_evalgate.runner.tool_calls import tool_calls_by_turn, with_all_tool_calls, with_own_tool_calls
-from pytest_evalgate.runner.trace import MAX_TEXT, build_trace
-from pytest_evalgate.stopping import Stop
-from pytest_evalgate.store.cache import attempt_key
-from pytest_evalgate.suite.case import Case, Turn
-from pytest_evalgate.suite.checks.error import CheckError
-from pytest_evalgate.suite.checks.grader import Grader
-from pytest_evalgate.suite.reply import TargetReply
-from pytest_evalgate.wording import unique
+from pytest_evalgate.runner.replies import UnknownResult, UnusableReply, uses_part_of_a_stream, was_cut_off
+from pytest_evalgate.runner.trace import (
+    MAX_TEXT,
+    build_trace,
+    tool_calls_by_turn,
+    with_all_tool_calls,
+    with_own_tool_calls,
+)
+from pytest_evalgate.store.database import attempt_key
+from pytest_evalgate.util.errors import CheckError
+from pytest_evalgate.util.masking import excerpt
+from pytest_evalgate.util.stopping import Stop
+from pytest_evalgate.util.wording import unique
 
 MAX_PATTERN_SECONDS = 5.0
 # After this many in a row, the rest would go the same way.

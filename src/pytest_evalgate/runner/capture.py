@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any, TextIO
 
-from pytest_evalgate import process
-from pytest_evalgate.llm.attempt_state import current_caller
+from pytest_evalgate.llm.attempt import current_caller
+from pytest_evalgate.util import process
 
 # At debug level these log whole requests and headers.
 _HTTP_LOGGERS = (

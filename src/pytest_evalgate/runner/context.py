@@ -7,25 +7,21 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_evalgate import process
 from pytest_evalgate.gate.evidence import RunSummary
 from pytest_evalgate.gate.verdict import EXIT_TRY_AGAIN
-from pytest_evalgate.llm.attempt_state import AttemptState, RunningAttempts
-from pytest_evalgate.llm.concurrency import AdaptiveConcurrency
+from pytest_evalgate.llm.attempt import AttemptState, Clock, RunningAttempts
 from pytest_evalgate.llm.interceptor import CallInterceptor
-from pytest_evalgate.llm.limiter import CallLimiter, Limiter
-from pytest_evalgate.llm.live_call import CallServices
-from pytest_evalgate.llm.open_calls import OpenCalls
+from pytest_evalgate.llm.limiter import AdaptiveConcurrency, CallLimiter, Limiter
 from pytest_evalgate.llm.prompt_cache import PromptCache
 from pytest_evalgate.llm.replay import Replay
-from pytest_evalgate.llm.timer import Clock
+from pytest_evalgate.llm.sending import CallServices, OpenCalls
 from pytest_evalgate.llm.transports.registry import intercepting
-from pytest_evalgate.project import Project
+from pytest_evalgate.project.project import Project
+from pytest_evalgate.project.settings import UrlTarget
 from pytest_evalgate.runner.pydantic_lock import one_model_build_at_a_time
-from pytest_evalgate.stopping import StopSignal
-from pytest_evalgate.store.cache import ResponseCache
-from pytest_evalgate.store.database import Database
-from pytest_evalgate.suite.settings import UrlTarget
+from pytest_evalgate.store.database import Database, ResponseCache
+from pytest_evalgate.util import process
+from pytest_evalgate.util.stopping import StopSignal
 
 
 class RunOptions(NamedTuple):

@@ -13,11 +13,11 @@ from functools import partial
 from inspect import isawaitable
 from typing import Any, NamedTuple
 
-from pytest_evalgate import process
-from pytest_evalgate.llm.attempt_state import AttemptState
-from pytest_evalgate.llm.concurrency import AUTO_MAX
+from pytest_evalgate.llm.attempt import AttemptState
+from pytest_evalgate.llm.limiter import AUTO_MAX
 from pytest_evalgate.runner.context import RunContext
-from pytest_evalgate.runner.to_reply import TextStream
+from pytest_evalgate.runner.replies import TextStream
+from pytest_evalgate.util import process
 
 BLOCKING_SECONDS = 0.01  # between two awaits
 

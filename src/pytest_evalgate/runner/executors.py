@@ -1,17 +1,61 @@
 """Do jobs concurrently or one at a time, each within the timeout."""
 
 import threading
+import time
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from queue import Empty, SimpleQueue
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from pytest_evalgate import process
 from pytest_evalgate.gate.sampling import Job
-from pytest_evalgate.llm.attempt_state import AttemptState, working_for
-from pytest_evalgate.llm.concurrency import AdaptiveConcurrency
+from pytest_evalgate.llm.attempt import AttemptState, working_for
+from pytest_evalgate.llm.limiter import AdaptiveConcurrency
 from pytest_evalgate.runner.context import RunContext
-from pytest_evalgate.runner.head_start import wait_for_first_attempt
+from pytest_evalgate.util import process
+
+MAX_SET_UP_SECONDS = 5.0
+MAX_SECONDS = 15.0
+LOOK_EVERY = 0.005  # seconds
+IDLE_SECONDS = 0.05  # an attempt that used hardly any CPU for this long is only waiting
+
+
+def wait_for_first_attempt(
+    state: AttemptState, has_ended: Callable[[], bool], calls_to_watch: float, timeout: float
+) -> None:
+    """`calls_to_watch` is how many of the attempt's first model calls could be the one that fills the prompt cache."""
+    began = time.monotonic()
+    activity = _Activity()
+    while not has_ended():
+        seconds = time.monotonic() - began
+        is_setting_up = seconds < MAX_SET_UP_SECONDS and not state.log.calls and not activity.has_paused()
+        if seconds > min(MAX_SECONDS, timeout) or not (is_setting_up or _may_fill_the_cache(state, calls_to_watch)):
+            return
+        time.sleep(LOOK_EVERY)
+
+
+def _may_fill_the_cache(state: AttemptState, calls_to_watch: float) -> bool:
+    if state.has_filled_prompt_cache:
+        return False
+    return state.model_calls_begun < calls_to_watch or state.is_filling_prompt_cache
+
+
+class _Activity:
+    """Tells work from waiting, by the process's use of the CPU."""
+
+    def __init__(self) -> None:
+        self._has_paused = False
+        self._start_measuring()
+
+    def _start_measuring(self) -> None:
+        self._since = time.monotonic()
+        self._cpu_seconds = time.process_time()
+
+    def has_paused(self) -> bool:
+        if not self._has_paused and time.monotonic() - self._since >= IDLE_SECONDS:
+            self._has_paused = time.process_time() - self._cpu_seconds < IDLE_SECONDS / 10
+            self._start_measuring()
+        return self._has_paused
+
 
 TICK = 0.05  # seconds between two looks at the timeouts
 

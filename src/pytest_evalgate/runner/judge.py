@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from pytest_evalgate.checks.reply_text import without_reasoning
 from pytest_evalgate.gate.attempt import Attempt, Call
+from pytest_evalgate.gate.judged import Opinion
 from pytest_evalgate.gate.sampling import Job
-from pytest_evalgate.llm.attempt_state import AttemptState, Role, working_for
-from pytest_evalgate.masking import excerpt, quote
-from pytest_evalgate.opinion import Opinion
+from pytest_evalgate.llm.attempt import AttemptState, Role, working_for
+from pytest_evalgate.matching.json_values import ABSENT, json_in
 from pytest_evalgate.runner.app import App
 from pytest_evalgate.runner.context import RunContext
 from pytest_evalgate.runner.executors import ThreadExecutor
-from pytest_evalgate.runner.to_reply import UnusableReply
-from pytest_evalgate.store.cache import attempt_key
-from pytest_evalgate.suite.json_values import ABSENT, json_in
-from pytest_evalgate.suite.reply_text import without_reasoning
+from pytest_evalgate.runner.replies import UnusableReply
+from pytest_evalgate.store.database import attempt_key
+from pytest_evalgate.util.masking import excerpt, quote
 
 INSTRUCTIONS = (
     "You review one reply from an app. The user's message is a JSON object with the app's `input`, its `reply`, "
@@ -80,7 +80,7 @@ class _JudgeRunner:
     def load(self, stack: ExitStack) -> str | None:
         """Returns why the judge can't be loaded, if it can't."""
         if self._setting.function is None:
-            from pytest_evalgate.runner.claude_judge import ClaudeJudge  # it imports anthropic, which takes a second
+            from pytest_evalgate.runner.claude import ClaudeJudge  # it imports anthropic, which takes a second
 
             self._claude = stack.enter_context(
                 closing(ClaudeJudge(self._setting.name, _JudgesAnswer.model_json_schema()))

@@ -13,7 +13,7 @@ from typing import Any
 import pydantic
 from pydantic import BaseModel
 
-from pytest_evalgate import process
+from pytest_evalgate.util import process
 
 # What stands in for a model's schema, validator and serializer until it is built. Using one starts the build.
 PLACEHOLDER_TYPES = ("MockCoreSchema", "MockValSer")

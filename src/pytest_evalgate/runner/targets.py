@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from pytest_evalgate.errors import UsageError
-from pytest_evalgate.masking import learn_environment
-from pytest_evalgate.project import Project
+from pytest_evalgate.project.locate import relative_name
+from pytest_evalgate.project.project import Project
+from pytest_evalgate.project.settings import ModelTarget, UrlTarget
 from pytest_evalgate.runner.app import App, AppFunction
 from pytest_evalgate.runner.attempt import AttemptResult, AttemptRunner
 from pytest_evalgate.runner.capture import capturing_output
 from pytest_evalgate.runner.context import RunContext
 from pytest_evalgate.runner.executors import Executor, MainThreadExecutor, ThreadExecutor
-from pytest_evalgate.suite.files import relative_name
-from pytest_evalgate.suite.settings import ModelTarget, UrlTarget
-from pytest_evalgate.user_code import is_in_a_library
+from pytest_evalgate.util.errors import UsageError
+from pytest_evalgate.util.masking import learn_environment
+from pytest_evalgate.util.user_code import is_in_a_library
 
 AttemptExecutor = Executor[AttemptResult]
 
@@ -107,7 +107,7 @@ def _load(project: Project, stack: ExitStack) -> AppFunction:
 
         return stack.enter_context(closing(Service(setting, project.settings.timeout)))
     if isinstance(setting, ModelTarget):
-        from pytest_evalgate.runner.model_target import PromptedModel
+        from pytest_evalgate.runner.claude import PromptedModel
 
         return stack.enter_context(closing(PromptedModel(setting, project.root)))
     function: object = pkgutil.resolve_name(setting)

@@ -9,15 +9,15 @@ from typing import Any
 
 import httpx2
 
-from pytest_evalgate.errors import UsageError
-from pytest_evalgate.llm.attempt_state import AttemptState, current_caller
+from pytest_evalgate.llm.attempt import AttemptState, current_caller
 from pytest_evalgate.llm.http import HttpResponse
 from pytest_evalgate.llm.retries import MAX_TRIES, retry_wait, wait_is_too_long
-from pytest_evalgate.masking import excerpt, learn_secret
+from pytest_evalgate.matching.json_values import ABSENT, value_at
+from pytest_evalgate.project.settings import UrlTarget
 from pytest_evalgate.runner.outages import Outage
-from pytest_evalgate.runner.to_reply import MAX_REPLY_LENGTH, UnusableReply
-from pytest_evalgate.suite.json_values import ABSENT, value_at
-from pytest_evalgate.suite.settings import UrlTarget
+from pytest_evalgate.runner.replies import MAX_REPLY_LENGTH, UnusableReply
+from pytest_evalgate.util.errors import UsageError
+from pytest_evalgate.util.masking import excerpt, learn_secret
 
 # The service was not reached, or is busy. A 500 is the app failing, and a retry could hide that.
 TRANSIENT_STATUSES = (0, 429, 502, 503, 504)

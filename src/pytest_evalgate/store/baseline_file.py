@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from pytest_evalgate.errors import UsageError
 from pytest_evalgate.gate.baseline import MAX_PER_ROUND, Baseline, CaseBaseline, suite_hash
+from pytest_evalgate.gate.judged import Ruling
 from pytest_evalgate.gate.policy import DEFAULT_SAMPLES
-from pytest_evalgate.opinion import Ruling
 from pytest_evalgate.store.migrations import baseline_from_format_1
+from pytest_evalgate.util.errors import UsageError
 
 FORMAT = 2
 

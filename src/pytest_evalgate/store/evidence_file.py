@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, Self
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from pytest_evalgate.errors import UsageError
-from pytest_evalgate.findings import Blame
 from pytest_evalgate.gate.attempt import Attempt
 from pytest_evalgate.gate.evidence import Evidence, RunSummary
+from pytest_evalgate.gate.judged import Opinion
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.opinion import Opinion
+from pytest_evalgate.store.findings import Blame
 from pytest_evalgate.store.migrations import plan_from_format_1
+from pytest_evalgate.util.errors import UsageError
 
 FORMAT = 2
 # After the first line, each is an object with one of these keys.

@@ -1,5 +1,6 @@
 """What git knows about the project. Outside a repository, or without git, it knows nothing."""
 
+import json
 import os
 import posixpath
 import re
@@ -8,9 +9,9 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pytest_evalgate.errors import UsageError
+from pytest_evalgate.util.errors import UsageError
 
 _MODIFIED_SUBMODULE = re.compile(rb"^[12] .. S.M", re.MULTILINE)  # in `git status --porcelain=v2`
 
@@ -152,3 +153,57 @@ def changed_files(root: Path, commit: str) -> Iterator[ChangedFile]:
 
 def _fields(output: bytes | None) -> list[str]:
     return [os.fsdecode(field) for field in (output or b"").split(b"\0") if field]
+
+
+FIRST_PARENT = "HEAD^1"
+
+
+class Base(NamedTuple):
+    """A name for the base, and its commit if this clone has it."""
+
+    ref: str
+    commit: str | None
+
+
+def github_base(root: Path) -> Base | None:
+    """None unless GitHub is checking a change before it is merged."""
+    event_name = os.environ.get("GITHUB_EVENT_NAME", "")
+    if event_name == "merge_group":
+        ref = _event().get("merge_group", {}).get("base_sha") or FIRST_PARENT
+        return Base(ref, resolve_commit(root, ref))
+    if event_name.startswith("pull_request"):
+        return _base_of_pull_request(root, _event().get("pull_request", {}))
+    return None
+
+
+def _base_of_pull_request(root: Path, pull_request: dict[str, Any]) -> Base:
+    base_sha = pull_request.get("base", {}).get("sha")
+    head_sha = pull_request.get("head", {}).get("sha")
+    if _is_githubs_merge_commit(parents_of_head(root), base_sha, head_sha):
+        return Base(FIRST_PARENT, resolve_commit(root, FIRST_PARENT))
+
+    # The branch itself is checked out, so its first parent is only its own previous commit.
+    branch = os.environ.get("GITHUB_BASE_REF")
+    refs = [ref for ref in (base_sha, branch and f"origin/{branch}") if ref]
+    for ref in refs:
+        tip = resolve_commit(root, ref)
+        start = merge_base(root, tip) if tip else None  # a shallow clone may not reach back that far
+        if start:
+            return Base(start[:12], start)
+    return Base(refs[0] if refs else "", None)
+
+
+def _is_githubs_merge_commit(parents: list[str], base_sha: str | None, head_sha: str | None) -> bool:
+    """The branch's own head has two parents as well, if main was last merged into it."""
+    if len(parents) != 2:
+        return False
+    if head_sha:
+        return parents[1] == head_sha
+    return base_sha in (None, parents[0])
+
+
+def _event() -> dict[str, Any]:
+    try:
+        return dict(json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes()))
+    except (KeyError, OSError, ValueError):  # as in a container that the file wasn't mounted in
+        return {}

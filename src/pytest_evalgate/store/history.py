@@ -9,10 +9,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from pytest_evalgate.gate.attempt import Attempt, Outcome, models_asked
-from pytest_evalgate.gate.earlier_failures import failure_of
+from pytest_evalgate.gate.blocking_rules import EARLIER_FAILURE_RULE, failure_of
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import EarlierFailure, RunPlan
-from pytest_evalgate.gate.rules.results import EARLIER_FAILURE_RULE
 from pytest_evalgate.gate.verdict import REMEMBERED_VERDICTS, Verdict
 from pytest_evalgate.store.database import SECONDS_A_DAY, Database
 

@@ -2,8 +2,8 @@
 
 import re
 
-from pytest_evalgate.gate.tokens import Tokens
-from pytest_evalgate.llm.providers.openai_chat import with_azure_deployment
+from pytest_evalgate.gate.attempt import Tokens
+from pytest_evalgate.llm.providers.openai import with_azure_deployment
 from pytest_evalgate.llm.providers.wire_format import Json, ModelResponse, WireFormat, count_at, reported
 
 _VECTOR_FIELDS = ("data", "embedding", "embeddings", "predictions")

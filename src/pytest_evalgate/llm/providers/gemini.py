@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from pytest_evalgate.gate.tokens import Tokens
+from pytest_evalgate.gate.attempt import Tokens
 from pytest_evalgate.llm.providers.wire_format import (
     Body,
     Json,

@@ -4,9 +4,8 @@ import json
 import re
 from collections.abc import Iterable
 
-from pytest_evalgate.gate.tokens import Tokens
+from pytest_evalgate.gate.attempt import Tokens
 from pytest_evalgate.llm.http import HttpResponse
-from pytest_evalgate.llm.providers.framing import events_in
 from pytest_evalgate.llm.providers.wire_format import (
     Body,
     Json,
@@ -14,6 +13,7 @@ from pytest_evalgate.llm.providers.wire_format import (
     WireFormat,
     at,
     count_at,
+    events_in,
     reported,
     tool_call,
 )

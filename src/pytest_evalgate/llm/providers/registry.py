@@ -3,14 +3,13 @@
 import re
 from functools import lru_cache
 
-from pytest_evalgate.llm.providers.anthropic_messages import AnthropicMessages, ClaudeOnBedrock, ClaudeOnVertex
-from pytest_evalgate.llm.providers.bedrock_converse import BedrockConverse, OtherModelOnBedrock
+from pytest_evalgate.llm.providers.anthropic import AnthropicMessages, ClaudeOnBedrock, ClaudeOnVertex
+from pytest_evalgate.llm.providers.bedrock import BedrockConverse, OtherModelOnBedrock
 from pytest_evalgate.llm.providers.cohere import CohereChat, CohereChatV1
 from pytest_evalgate.llm.providers.embeddings import BedrockEmbeddings, Embeddings, GoogleEmbeddings, OllamaEmbeddings
 from pytest_evalgate.llm.providers.gemini import Gemini
 from pytest_evalgate.llm.providers.ollama import Ollama
-from pytest_evalgate.llm.providers.openai_chat import OpenAIChat
-from pytest_evalgate.llm.providers.openai_responses import OpenAIBackgroundPoll, OpenAIResponses
+from pytest_evalgate.llm.providers.openai import OpenAIBackgroundPoll, OpenAIChat, OpenAIResponses
 from pytest_evalgate.llm.providers.wire_format import WireFormat
 
 # Where two share a path, the first that recognises the request has it.

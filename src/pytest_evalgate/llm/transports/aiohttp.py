@@ -12,13 +12,19 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from pytest_evalgate.llm.credentials import learn_credentials
-from pytest_evalgate.llm.http import HttpRequest, HttpResponse, headers_for_the_app, read_body_async
+from pytest_evalgate.llm.http import (
+    CallResult,
+    HttpRequest,
+    HttpResponse,
+    LiveStream,
+    headers_for_the_app,
+    read_body_async,
+    take_steps_async,
+)
 from pytest_evalgate.llm.interceptor import CallInterceptor
 from pytest_evalgate.llm.request import may_call_a_model, recognise
-from pytest_evalgate.llm.steps import CallResult, take_steps_async
-from pytest_evalgate.llm.stream import LiveStream
-from pytest_evalgate.process import Patch
-from pytest_evalgate.stopping import Stop
+from pytest_evalgate.util.process import Patch
+from pytest_evalgate.util.stopping import Stop
 
 MODULES = ("aiohttp",)
 READ_LIMIT = 2**24  # bytes in one line

@@ -12,13 +12,21 @@ from types import ModuleType
 from typing import Any
 
 from pytest_evalgate.llm.credentials import learn_credentials
-from pytest_evalgate.llm.http import WIRE_HEADERS, HttpRequest, HttpResponse, read_body, read_body_async
+from pytest_evalgate.llm.http import (
+    WIRE_HEADERS,
+    CallResult,
+    HttpRequest,
+    HttpResponse,
+    LiveStream,
+    read_body,
+    read_body_async,
+    take_steps,
+    take_steps_async,
+)
 from pytest_evalgate.llm.interceptor import CallInterceptor
 from pytest_evalgate.llm.request import ModelRequest, may_call_a_model, recognise
-from pytest_evalgate.llm.steps import CallResult, take_steps, take_steps_async
-from pytest_evalgate.llm.stream import LiveStream
-from pytest_evalgate.process import Patch
-from pytest_evalgate.stopping import Stop
+from pytest_evalgate.util.process import Patch
+from pytest_evalgate.util.stopping import Stop
 
 MODULES = ("httpx", "httpx2")
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from pytest_evalgate import process
-from pytest_evalgate.llm.attempt_state import for_current_caller
+from pytest_evalgate.llm.attempt import for_current_caller
 from pytest_evalgate.llm.interceptor import CallInterceptor
 from pytest_evalgate.llm.transports import aiohttp, httpx, urllib3
+from pytest_evalgate.util import process
 
 
 @contextmanager

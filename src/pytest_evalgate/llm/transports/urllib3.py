@@ -12,12 +12,18 @@ from types import ModuleType
 from typing import Any
 
 from pytest_evalgate.llm.credentials import learn_credentials
-from pytest_evalgate.llm.http import HttpRequest, HttpResponse, headers_for_the_app, read_body
+from pytest_evalgate.llm.http import (
+    CallResult,
+    HttpRequest,
+    HttpResponse,
+    LiveStream,
+    headers_for_the_app,
+    read_body,
+    take_steps,
+)
 from pytest_evalgate.llm.interceptor import CallInterceptor
 from pytest_evalgate.llm.request import may_call_a_model, recognise
-from pytest_evalgate.llm.steps import CallResult, take_steps
-from pytest_evalgate.llm.stream import LiveStream
-from pytest_evalgate.process import Patch
+from pytest_evalgate.util.process import Patch
 
 MODULES = ("urllib3",)
 CHUNK_BYTES = 65_536

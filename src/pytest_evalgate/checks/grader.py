@@ -1,0 +1,153 @@
+"""Call one of the project's own checks."""
+
+import ast
+import dis
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from types import CodeType
+from typing import Any
+
+from pytest_evalgate.checks.built_in import ban_failures, data_failures, text_check_names, text_failures, tool_failures
+from pytest_evalgate.checks.reply_text import reply_text, without_reasoning
+from pytest_evalgate.project.case import Case, Checks, Turn
+from pytest_evalgate.project.project import CustomChecks
+from pytest_evalgate.project.reply import Reply, TargetReply
+from pytest_evalgate.util.errors import CheckError
+from pytest_evalgate.util.masking import excerpt, quote
+from pytest_evalgate.util.user_code import parameters_of
+from pytest_evalgate.util.wording import unique
+
+
+class CustomCheck:
+    """A function that returns True or False, or that asserts."""
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self._name = name
+        self._function = function
+        after_the_reply = [parameter.name for parameter in parameters_of(function)[1:]]
+        self._takes_case = "case" in after_the_reply
+        self._takes_argument = after_the_reply[:1] != ["case"]
+        code = _code_of(function)
+        self._may_return_nothing = code is not None and _asserts(code) and not _returns_an_expression(code)
+
+    def failure(self, reply: Reply, argument: Any, case: Case) -> str | None:
+        positional = [reply, argument] if self._takes_argument else [reply]
+        by_name = {"case": case.model_copy(deep=True)} if self._takes_case else {}
+        try:
+            result = self._function(*positional, **by_name)
+        except AssertionError as error:
+            return f"checks.{self._name}: {excerpt(str(error), 500) or 'an assert failed'}"
+        if result is None and self._may_return_nothing:
+            return None
+        if result not in (True, False):  # a message, a coroutine or a forgotten `return` would count as a pass
+            raise CheckError(
+                f"the check '{self._name}' returned {type(result).__name__}. "
+                "Return True or False on every path, or use only `assert`."
+            )
+        if not result:
+            return f"checks.{self._name}: returned False for {quote(argument)}"
+        return None
+
+
+def _code_of(function: Any) -> CodeType | None:
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return _code_of(function.func)
+    if not inspect.isroutine(function):
+        function = function.__call__
+    return getattr(function, "__code__", None)
+
+
+def _asserts(code: CodeType) -> bool:
+    """By its compiled code, since `python -O` takes asserts out."""
+    steps = list(dis.get_instructions(code))
+    for step, following in pairwise(steps):
+        if step.opname in ("COMPARE_OP", "CONTAINS_OP", "IS_OP") and following.opname == "POP_TOP":
+            return False  # a comparison that is thrown away lacks its `return` or its `assert`
+    return any(step.opname == "LOAD_ASSERTION_ERROR" or "AssertionError" in step.argrepr for step in steps)
+
+
+def _returns_an_expression(code: CodeType) -> bool:
+    """Whether a None could come from a line such as `return data.get("approved")`, which means no pass."""
+    try:
+        lines, _ = inspect.getsourcelines(code)
+        # A method is indented, and `dedent` can't help if it holds a string that isn't.
+        source = "".join(["if True:\n", *lines] if lines[0][0].isspace() else lines)
+        function = next(node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
+    except (OSError, SyntaxError, StopIteration):
+        return True
+    return any(not isinstance(value, ast.Constant | ast.Compare | None) for value in _returned_values(function))
+
+
+def _returned_values(node: ast.AST) -> Iterator[ast.expr | None]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Return):
+            yield child.value
+        elif not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
+            yield from _returned_values(child)
+
+
+class Grader:
+    """The project's settings for checks."""
+
+    def __init__(
+        self,
+        custom_checks: CustomChecks | None = None,
+        reply_field: str | None = None,
+        pattern_timeout: float = 5.0,  # seconds for one regular expression
+        every_case: Checks | None = None,
+    ) -> None:
+        self._custom_checks = {name: CustomCheck(name, check) for name, check in (custom_checks or {}).items()}
+        self._reply_field = reply_field
+        self._pattern_timeout = pattern_timeout
+        self._every_case = every_case
+
+    def checks_of(self, case: Case) -> list[Checks]:
+        """Those that apply to the attempt as a whole."""
+        return [case, self._every_case] if self._every_case else [case]
+
+    def failures(self, case: Case, replies: Sequence[TargetReply]) -> list[str]:
+        """A message for each check that doesn't hold. `replies` has one for each turn; only bans read them all."""
+        *earlier, last = replies
+        failures: list[str] = []
+        for checks in self.checks_of(case):
+            failures += self._earlier_turn_failures(checks, earlier)
+            failures += self._failures_of(checks, last, case)
+        return unique(failures)
+
+    def turn_failures(self, case: Case, replies: Sequence[TargetReply]) -> Iterator[str]:
+        """Of the checks that a turn has of its own. Each reply holds the tool calls of its turn alone."""
+        for number, (turn, reply) in enumerate(zip(case.turns, replies, strict=True), 1):
+            if isinstance(turn, Turn):
+                for failure in self._failures_of(turn, reply, case):
+                    yield f"{failure} (turn {number})"
+
+    def _failures_of(self, checks: Checks, reply: TargetReply, case: Case) -> Iterator[str]:
+        if text_check_names(checks):
+            yield from text_failures(checks, reply_text(reply, self._reply_field), self._pattern_timeout)
+        yield from data_failures(checks, reply)
+        if checks.has_tool_checks:
+            yield from tool_failures(checks, reply.tool_calls)
+        for name, argument in (checks.checks or {}).items():
+            data = reply.whole if reply.data is None else reply.data
+            given = Reply(without_reasoning(reply.text), data, reply.tool_calls)
+            failure = self._custom_checks[name].failure(given, argument, _as_answered(case, checks))
+            if failure:
+                yield failure
+
+    def _earlier_turn_failures(self, checks: Checks, replies: Sequence[TargetReply]) -> Iterator[str]:
+        if not checks.must_not_contain and not checks.must_not_match:
+            return
+        for turn, reply in enumerate(replies, 1):
+            for failure in ban_failures(checks, reply_text(reply, self._reply_field), self._pattern_timeout):
+                yield f"{failure} (turn {turn})"
+
+
+def _as_answered(case: Case, checks: Checks) -> Case:
+    """In a conversation, a custom check's `case.input` is the message that its reply answers."""
+    if not case.turns:
+        return case
+    message = checks.input if isinstance(checks, Turn) else case.turn_inputs[-1]
+    return case.model_copy(update={"input": message})

@@ -1,0 +1,141 @@
+"""`pytest-evalgate init`: what a project needs for its first passing gate."""
+
+import json
+import shlex
+import sys
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from string import Template
+
+from pytest_evalgate.cli.dependencies import Dependencies, read_dependencies
+from pytest_evalgate.project.locate import DEFAULT_PATTERNS, case_files, parse_table, relative_name
+from pytest_evalgate.store import git
+from pytest_evalgate.util.errors import UsageError
+
+INSTALL_COMMANDS = {"pip": "pip install", "poetry": "pipx install poetry && poetry install"}
+
+
+class _Template(Template):
+    """Workflows are full of dollar signs."""
+
+    delimiter = "%%"
+
+
+def template(name: str) -> str:
+    return (Path(__file__).with_name("templates") / f"{name}.in").read_text(encoding="utf-8")
+
+
+def workflow(dependencies: Dependencies, folder: str) -> str:
+    return template("workflow.yml") + gate_job(dependencies, folder)
+
+
+def gate_job(dependencies: Dependencies, folder: str = "") -> str:
+    """`folder` is the project's, from the top of the repository."""
+    keys = [f"{key}: ${{{{ secrets.{key} || 'placeholder-without-secrets' }}}}" for key in dependencies.keys]
+    if "AWS_BEARER_TOKEN_BEDROCK" in dependencies.keys:
+        keys.append("AWS_DEFAULT_REGION: ${{ vars.AWS_REGION || 'us-east-1' }}")
+    return _Template(template("gate-job.yml")).substitute(
+        project=json.dumps(folder.rstrip("/")) if folder else ".",
+        set_up=_set_up_steps(dependencies).rstrip(),
+        keys="\n          ".join(keys),
+        run=_run_prefix(dependencies),
+    )
+
+
+def _set_up_steps(dependencies: Dependencies) -> str:
+    if dependencies.tool == "uv":
+        return template("set-up-uv.yml")
+    return _Template(template("set-up-python.yml")).substitute(
+        python=f"{sys.version_info.major}.{sys.version_info.minor}",
+        install=f"{INSTALL_COMMANDS[dependencies.tool]} {shlex.join(dependencies.options)}",
+    )
+
+
+def _run_prefix(dependencies: Dependencies) -> str:
+    if dependencies.tool == "uv":
+        return shlex.join(["uv", "run", *dependencies.options]) + " "
+    if dependencies.tool == "poetry":
+        return "poetry run "
+    return ""
+
+
+OWNED_PATHS = ("prompts/", "evals/", "pyproject.toml")
+SETTINGS = """\
+[tool.evalgate]
+target = "evals.target:answer"  # "package.module:function": takes a case's input, returns the reply
+critical = {critical}  # categories that must pass every attempt
+"""
+
+
+def add_to_project(root: Path) -> Iterator[str]:
+    """Add what is missing. Yields what was done, and what to do next."""
+    new_files = {}
+    pyproject = root / "pyproject.toml"
+    content = pyproject.read_bytes() if pyproject.exists() else b""
+    if parse_table(content, "pyproject.toml") is None:
+        new_files[root / "evals/target.py"] = template("target.py")
+        critical = []
+        if not case_files(root, DEFAULT_PATTERNS):
+            new_files[root / "evals/cases.jsonl"] = template("cases.jsonl")
+            critical = ["cancellation"]
+        _append_settings(pyproject, content, SETTINGS.format(critical=json.dumps(critical)))
+        yield "added    [tool.evalgate] to pyproject.toml"
+
+    dependencies = read_dependencies(root)
+    folder = git.folder_in_repository(root)
+    repository = git.top_folder(root)
+    workflow_name = "-".join(["evalgate", *Path(folder).parts])
+    owned = _owned_patterns(folder)
+    new_files[repository / f".github/workflows/{workflow_name}.yml"] = workflow(dependencies, folder)
+    new_files[_codeowners_path(repository)] = _codeowners(owned)
+
+    for path, text in new_files.items():
+        if path.exists():
+            yield f"kept     {relative_name(path, root)}"
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+            yield f"created  {relative_name(path, root)}"
+    yield template("steps.txt").format(owned=" ".join(owned), keys=" ".join(dependencies.keys)).rstrip()
+    if not dependencies.lists_the_plugin:
+        place = "requirements.txt" if dependencies.tool == "pip" else "the dev dependencies"
+        yield f"  6. So that the workflow can install it, add this to {place}:"
+        yield "     pytest-evalgate @ git+URL   (its git URL: it is not on PyPI)"
+        if dependencies.tool == "pip" and not (root / "requirements.txt").exists():
+            yield "     There is no such file yet. Create it, with the app's own dependencies too."
+
+
+def _append_settings(pyproject: Path, content: bytes, settings: str) -> None:
+    addition = settings
+    if content.endswith(b"\n"):
+        addition = "\n" + addition
+    elif content:
+        addition = "\n\n" + addition
+    if b"\r\n" in content:
+        addition = addition.replace("\n", "\r\n")
+    try:
+        tomllib.loads(content.decode("utf-8-sig") + addition)
+    except ValueError as error:
+        problem = f"a table can't be appended to pyproject.toml ({error}). Add this by hand:\n{settings}"
+        raise UsageError(problem) from None
+    with pyproject.open("ab") as file:
+        file.write(addition.encode())
+
+
+def _owned_patterns(folder: str) -> list[str]:
+    patterns = [f"/{folder}{path}".replace(" ", "\\ ") for path in OWNED_PATHS]
+    return [*patterns, "/.github/"]
+
+
+def _codeowners_path(repository: Path) -> Path:
+    """GitHub reads only the first CODEOWNERS that it finds, so a new one would switch off an old one."""
+    for place in (".github", ".", "docs"):
+        path = repository / place / "CODEOWNERS"
+        if path.exists():
+            return path
+    return repository / ".github/CODEOWNERS"
+
+
+def _codeowners(patterns: list[str]) -> str:
+    return template("CODEOWNERS") + "".join(f"{pattern} @YOUR-ORG/YOUR-TEAM\n" for pattern in patterns)

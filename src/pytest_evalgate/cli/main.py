@@ -1,0 +1,189 @@
+"""The `pytest-evalgate` command. Each subcommand imports what it needs, so that the others start quickly."""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from pathlib import Path
+
+from pytest_evalgate.project.locate import nearest_pyproject
+from pytest_evalgate.report.text import console_line, console_text
+from pytest_evalgate.store.folders import OutputFolder
+from pytest_evalgate.util.errors import UsageError
+from pytest_evalgate.util.wording import count
+
+EXIT_USAGE_ERROR = 4  # as in pytest
+_COLOUR_CODES = {"red": 31, "green": 32, "yellow": 33, "cyan": 36}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(_parser().parse_args(argv))
+    command = arguments.pop("command")
+    try:
+        if "folder" in arguments and not arguments["folder"].is_dir():
+            raise UsageError(f"{arguments['folder']} is not a folder.")
+        return int(command(**arguments))
+    except (UsageError, OSError) as error:
+        print(console_text(f"pytest-evalgate: {error}"), file=sys.stderr)
+        return EXIT_USAGE_ERROR
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="pytest-evalgate", description="The gate itself is `pytest --evalgate`.")
+    subcommands = parser.add_subparsers(required=True)
+
+    def add(command: Callable[..., int], takes_folder: bool = True) -> argparse.ArgumentParser:
+        subparser = subcommands.add_parser(
+            command.__name__.rstrip("_"), help=command.__doc__, description=command.__doc__
+        )
+        subparser.set_defaults(command=command)
+        if takes_folder:
+            subparser.add_argument("folder", nargs="?", type=Path, default=Path(), help="the project (default: here)")
+        return subparser
+
+    add(init)
+    add(verdict).add_argument("-v", "--verbose", action="store_true", help="show every failing case")
+    add(flakes)
+    add(judged).add_argument("--max-drop", type=_points, required=True, metavar="POINTS", help="from 0 to 100")
+    add(import_, takes_folder=False).add_argument("file", type=Path, help="a promptfoo config, or a file of tests")
+    add(schema, takes_folder=False)
+    return parser
+
+
+def _points(text: str) -> Fraction:
+    if not re.fullmatch(r"\d+(\.\d+)?", text) or Fraction(text) > 100:
+        raise argparse.ArgumentTypeError("must be a number from 0 to 100")
+    return Fraction(text)
+
+
+def init(folder: Path) -> int:
+    """Add settings, a starter case file, the workflow and CODEOWNERS to a project. Overwrites nothing."""
+    from pytest_evalgate.cli.init import add_to_project
+
+    print(console_text("\n".join(add_to_project(folder.resolve()))))
+    return 0
+
+
+def verdict(folder: Path, verbose: bool) -> int:
+    """Judge the stored evidence again, with no app and no model, and write the reports again."""
+    from pytest_evalgate.gate.verdict import EXIT_TRY_AGAIN, as_proof_for, decide
+    from pytest_evalgate.report import terminal
+    from pytest_evalgate.report.model import build_report
+    from pytest_evalgate.report.text import Layout
+    from pytest_evalgate.run.record import write_reports
+    from pytest_evalgate.store import git
+    from pytest_evalgate.store.database import Database
+    from pytest_evalgate.store.evidence_file import read_evidence
+    from pytest_evalgate.store.history import History
+
+    output = _find_output(folder)
+    try:
+        evidence, opinions, blame = read_evidence(output.evidence)
+    except UsageError as error:
+        output.verdict.unlink(missing_ok=True)
+        print(console_text(f"evalgate: incomplete: {error}"))
+        return EXIT_TRY_AGAIN
+
+    decided = decide(evidence)
+    if os.environ.get("CI") and decided.exit_status == 0:
+        checkout = git.checkout(output.path.parent)
+        evidence = as_proof_for(evidence, checkout.commit, (checkout.committed_tree, checkout.tree))
+        decided = decide(evidence)
+    if output.database.exists():
+        with Database(output.database) as database:
+            report = build_report(evidence, decided, opinions, History(database), blame=blame)
+    else:
+        report = build_report(evidence, decided, opinions, blame=blame)
+    write_reports(report, output)
+    for line in terminal.render(report, Layout(shutil.get_terminal_size().columns, verbose)):
+        print(_coloured(line.text, line.colour))
+    return decided.exit_status
+
+
+def judged(folder: Path, max_drop: Fraction) -> int:
+    """Fail if the judge's rate in the stored evidence is clearly lower than in the baseline. Calls nothing."""
+    from pytest_evalgate.gate.judged import CheckResult, check_judged_rate
+    from pytest_evalgate.gate.verdict import EXIT_TRY_AGAIN
+    from pytest_evalgate.store import git
+    from pytest_evalgate.store.evidence_file import read_evidence
+
+    output = _find_output(folder)
+    try:
+        evidence, opinions, _ = read_evidence(output.evidence)
+        if os.environ.get("CI") and evidence.plan.commit != git.resolve_commit(output.path.parent, "HEAD"):
+            raise UsageError("the stored run is not of the commit that is checked out. Run `pytest --evalgate` first.")
+        result = check_judged_rate(evidence, opinions, max_drop)
+    except UsageError as error:
+        result = CheckResult(f"undecided: {error}", EXIT_TRY_AGAIN)
+    print(console_text(f"judged: {result.message}"))
+    return result.exit_status
+
+
+def import_(file: Path) -> int:
+    """Turn promptfoo tests into a new file in evals/. Runs no script, and overwrites nothing."""
+    from pytest_evalgate.cli.promptfoo.command import import_promptfoo
+
+    imported = import_promptfoo(file, Path.cwd())
+    for line in imported.lines:
+        print(console_line(line))
+    return 0 if imported.cases else 1
+
+
+def flakes(folder: Path) -> int:
+    """List the cases that both passed and failed in the stored runs."""
+    from tabulate import tabulate
+
+    from pytest_evalgate.store.database import Database
+    from pytest_evalgate.store.history import History
+
+    output = _find_output(folder)
+    if not output.database.exists():
+        print("No run is stored here yet. Hunt flakes with: pytest --evalgate-repeat=5")
+        return 0
+    with Database(output.database) as database:
+        history = History(database)
+        flaky = sorted(history.flaky_cases(), key=lambda case: case.passes / case.attempts)
+        runs = history.run_count()
+
+    lines = list(database.notes)
+    if flaky:
+        columns = {
+            "case": [case.case for case in flaky],
+            "passed": [f"{case.passes}/{case.attempts}" for case in flaky],
+            "runs": [str(case.runs) for case in flaky],
+            "flaky": [case.where for case in flaky],
+        }
+        if any(case.models for case in flaky):
+            columns["models"] = [", ".join(case.models) for case in flaky]
+        lines.append(tabulate(columns, "keys", "presto", disable_numparse=True))
+    lines.append(f"{count(len({case.case for case in flaky}), 'flaky case')} in {count(runs, 'stored run')}.")
+    print(console_text("\n".join(lines)))
+    return 0
+
+
+def schema() -> int:
+    """Print the JSON Schema of a case, for editors."""
+    from pytest_evalgate.project.case import Case
+
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    print(json.dumps(dialect | Case.model_json_schema(), indent=2))
+    return 0
+
+
+def _find_output(folder: Path) -> OutputFolder:
+    """The `.evalgate/` in this folder, or else that of the project around it."""
+    here = OutputFolder(folder.resolve())
+    pyproject = nearest_pyproject(folder.resolve())
+    if here.path.is_dir() or pyproject is None:
+        return here
+    return OutputFolder(pyproject.parent)
+
+
+def _coloured(text: str, colour: str) -> str:
+    if not colour or not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
+        return text
+    return f"\x1b[{_COLOUR_CODES[colour]}m{text}\x1b[0m"

@@ -1,0 +1,358 @@
+"""The rules about how the app did: critical failures and broken limits. Errors alone never break one."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from pytest_evalgate.gate.accepted_reasons import names_case, unexcused_since_base, unnamed_failures_since_base
+from pytest_evalgate.gate.attempt import Attempt, Outcome, models_asked
+from pytest_evalgate.gate.baseline import Baseline
+from pytest_evalgate.gate.changes import case_changes, edited_and_failing, policy_changes
+from pytest_evalgate.gate.cost import change_in_run
+from pytest_evalgate.gate.evidence import Evidence
+from pytest_evalgate.gate.hidden_errors import HiddenError, may_hide_an_error
+from pytest_evalgate.gate.plan import EarlierFailure, RunPlan, estimate
+from pytest_evalgate.gate.scores import GroupScore
+from pytest_evalgate.gate.update import measured_cases
+from pytest_evalgate.util.wording import count, first_few, shell_word, unique
+
+FIX_THE_APP = "Fix the app or its prompt."
+MAX_IDS_IN_A_COMMAND = 8
+
+# In order of precedence.
+BlockingVerdict = Literal[
+    "baseline-missing", "suite-changed", "policy-loosened", "over-budget", "regressed", "flaky", "incomplete"
+]
+
+
+class Reason(NamedTuple):
+    """One broken rule."""
+
+    verdict: BlockingVerdict
+    rule: str
+    message: str
+    fix: str
+    command: str = ""  # to run, for the fix
+    category: str | None = None
+
+
+def update_command(plan: RunPlan) -> str:
+    return f"{plan.command} --evalgate-update"
+
+
+def accept_command(plan: RunPlan, failing: Sequence[str] = ()) -> str:
+    """With the base, so that the reason also waives what is weaker than there. The reason names failing cases."""
+    naming = unique([*failing, *(name for name in unnamed_failures_since_base(plan) if name in plan.cases)])
+    if len(naming) > MAX_IDS_IN_A_COMMAND:
+        naming = unique(f"category:{plan.cases[name].category}" for name in naming)
+    reason = '"REASON"'
+    if naming:
+        reason = shell_word(f"REASON; {', '.join(naming)}")
+    command = f"{update_command(plan)} --evalgate-accept={reason}"
+    if plan.base:
+        command += f" --evalgate-base={shell_word(plan.base.name_in_any_checkout)}"
+    return command
+
+
+def preflight_reasons(plan: RunPlan) -> list[Reason]:
+    reasons: list[Reason] = []
+    if plan.mode.uses_baseline:
+        reasons += _against_baseline(plan)
+    if plan.mode.judges_commit:
+        reasons += _against_base_ref(plan)
+    reasons += _against_budget(plan)
+    return reasons
+
+
+def needs_attempts(plan: RunPlan) -> bool:
+    """Whether there is anything to learn from calling the app."""
+    return plan.mode.calls_the_app and bool(plan.selected or plan.only_for_the_judge) and not preflight_reasons(plan)
+
+
+def _against_baseline(plan: RunPlan) -> Iterator[Reason]:
+    if plan.accept:
+        return
+    if plan.baseline:
+        yield from _changed_since(plan.baseline, plan)
+    elif plan.baseline_fault:
+        fix = "Check out main's copy of that file (or delete it, to start again), then:"
+        yield Reason("baseline-missing", "baseline", plan.baseline_fault, fix, update_command(plan))
+    elif not plan.mode.writes_baseline:
+        message = "there is no baseline to compare with"
+        yield Reason("baseline-missing", "baseline", message, "Record one, and commit it:", update_command(plan))
+
+
+def _changed_since(baseline: Baseline, plan: RunPlan) -> Iterator[Reason]:
+    edits = case_changes(baseline.cases, plan.cases)
+    loosened = [change for change in policy_changes(baseline.policy, plan.policy, plan.cases) if change.lowers_bar]
+    command = update_command(plan)
+    if loosened or any(edit.lowers_bar for edit in edits):
+        command = accept_command(plan)
+
+    for edit in edits:
+        if edit.lowers_bar or not plan.mode.writes_baseline:
+            yield Reason("suite-changed", "suite", edit.describe(), "If you meant that, record it:", command)
+    for change in loosened:
+        fix = "Undo that in the settings or on the command line. If you meant it, record the new settings:"
+        yield Reason("policy-loosened", "policy", change.describe(), fix, command)
+
+
+def _against_base_ref(plan: RunPlan) -> Iterator[Reason]:
+    if plan.base_fault:
+        fix = "Fetch it with `fetch-depth: 0` in actions/checkout, or name it with --evalgate-base=REF."
+        yield Reason("incomplete", "base", plan.base_fault, fix)
+    if plan.base is None:
+        return
+    fix = f"Bring this branch and its baseline up to date with {plan.base.ref}, or give a reason:"
+    for change in unexcused_since_base(plan, plan.baseline):
+        message = f"weaker than at {plan.base.ref}, with no reason for it: {change.describe()}"
+        yield Reason("policy-loosened", "base", message, fix, accept_command(plan))
+    unnamed = unnamed_failures_since_base(plan)
+    if unnamed:
+        message = f"passed at {plan.base.ref} and recorded as failing after an edit, with no reason that names it: "
+        yield Reason("policy-loosened", "base", message + first_few(unnamed), fix, accept_command(plan))
+
+
+def _against_budget(plan: RunPlan) -> Iterator[Reason]:
+    if plan.budget is None:
+        return
+    # The budget is for all the shards together.
+    needed = estimate(plan, plan.cases if plan.mode.is_share else plan.selected).tokens
+    if needed > plan.budget:
+        message = f"the run is estimated at {needed:,} tokens, over the budget of {plan.budget:,}"
+        yield Reason("over-budget", "budget", message, "Raise token_budget, or run fewer attempts.")
+
+
+TESTS_RULE = "tests"
+RUN_AGAIN = "Run again once that is fixed."
+
+
+def gap_reasons(evidence: Evidence) -> Iterator[Reason]:
+    yield from _ended_early(evidence)
+    yield from _hidden_errors(evidence)
+    yield from _errors(evidence)
+
+    unmeasured = evidence.unmeasured_cases
+    if unmeasured and not evidence.summary_so_far.tests_failed:
+        message = f"no evidence, or too little, for {count(len(unmeasured), 'case')}: {first_few(unmeasured, 3)}"
+        yield Reason("incomplete", "missing", message, RUN_AGAIN)
+
+    plan = evidence.plan
+    if plan.needs_whole_suite and not plan.mode.uses_baseline:
+        message = f"only {len(plan.selected):,} of {len(plan.cases):,} cases are selected: this is no merge verdict"
+        yield Reason("incomplete", "narrowed", message, "In CI, run --evalgate on the whole suite.")
+
+
+def _ended_early(evidence: Evidence) -> Iterator[Reason]:
+    summary = evidence.summary_so_far
+    if not evidence.is_finished:
+        yield Reason("incomplete", "unfinished", "the evidence is from a run that never finished", "Run again.")
+    elif summary.tests_failed:
+        message = f"{count(summary.tests_failed, 'ordinary test')} failed"
+        if not evidence.attempts:
+            message += ", so no case ran"
+        yield Reason("incomplete", TESTS_RULE, message, "Fix that first.")
+    elif summary.budget_spent:
+        message = f"the budget of {evidence.plan.budget or 0:,} tokens was spent before the run was over"
+        yield Reason("over-budget", "budget", message, "Raise token_budget, or find what made the calls cost more.")
+    for message in summary.stopped:
+        yield Reason("incomplete", "stopped", message, RUN_AGAIN)
+
+
+def _hidden_errors(evidence: Evidence) -> Iterator[Reason]:
+    """One reason for each rule, in the words of its first case."""
+    first: dict[str, HiddenError] = {}
+    cases_by_rule = defaultdict(list)
+    for (name, _), error in sorted(evidence.hidden_errors.items()):
+        first.setdefault(error.rule, error)
+        cases_by_rule[error.rule].append(name)
+    for rule, error in first.items():
+        names = unique(cases_by_rule[rule])
+        message = f"{error.message} ({count(len(names), 'case')}: {first_few(names, 3)})"
+        command = accept_command(evidence.plan) if error.reason_excuses_it else ""
+        yield Reason("incomplete", rule, message, error.fix, command)
+
+
+def _errors(evidence: Evidence) -> Iterator[Reason]:
+    errors = [attempt for attempt in evidence.attempts if attempt.outcome == Outcome.ERROR]
+    if not errors:
+        return
+    message = f"errors in {count(len({attempt.case for attempt in errors}), 'case')}"
+    causes = Counter(attempt.problems[0] for attempt in errors if attempt.problems)
+    summary = evidence.summary_so_far
+    already_explained = summary.stopped or summary.budget_spent
+    if causes and not already_explained:
+        commonest, _ = causes.most_common(1)[0]
+        how_many = "all" if len(causes) == 1 else "such as"
+        message += f", {how_many}: {commonest.splitlines()[0]}"
+    fix = RUN_AGAIN
+    if any(attempt.traceback for attempt in errors) and len(errors) < len(evidence.attempts):
+        fix += " If the app can't serve several threads at once, try --evalgate-concurrency=1."
+    yield Reason("incomplete", "errors", message, fix)
+
+
+def failure_of(verdict: str, attempts: Iterable[Attempt]) -> EarlierFailure:
+    """`attempts` are those of the cases that failed."""
+    attempts = list(attempts)
+    cases = {attempt.case for attempt in attempts}
+    return EarlierFailure(verdict, tuple(sorted(cases)), tuple(sorted(models_asked(attempts))))
+
+
+def standing_failures(evidence: Evidence) -> list[EarlierFailure]:
+    return [failure for failure in evidence.plan.earlier if _stands(failure, evidence)]
+
+
+def _stands(failure: EarlierFailure, evidence: Evidence) -> bool:
+    """One model's failure isn't held against another."""
+    if not failure.models:
+        return True
+    attempts: list[Attempt] = []
+    for name in failure.cases:
+        attempts += evidence.by_case.get(name, [])
+    if not attempts:
+        return not evidence.plan.mode.is_share  # the merge will have those cases
+    return not models_asked(attempts).isdisjoint(failure.models)
+
+
+EARLIER_FAILURE_RULE = "red-before"
+
+
+def result_reasons(evidence: Evidence, groups: Sequence[GroupScore], ran_to_its_end: bool) -> Iterator[Reason]:
+    """`ran_to_its_end`: no error, gap or critical failure stopped the sampling."""
+    plan = evidence.plan
+    for group in groups:
+        if group.category and evidence.failed_critical_cases:
+            yield from _critical_failures(evidence, group)
+
+    if plan.mode.writes_baseline:
+        yield from _unexplained_crashes(evidence)
+        if ran_to_its_end:
+            yield from _edited_cases_that_now_fail(evidence)
+        if not plan.is_whole_suite:
+            return  # the limits are about whole categories
+        if ran_to_its_end and not any(map(_gave_a_reply, evidence.attempts)):
+            message = "no attempt gave a reply: such a baseline would pass anything"
+            yield Reason("regressed", "no-reply", message, FIX_THE_APP)
+
+    if ran_to_its_end:
+        yield from _over_max_cost_rise(evidence)
+
+    proven: list[Reason] = []
+    unproven: list[Reason] = []
+    is_under_a_floor = any(group.best_case < group.min_score for group in groups)
+    may_be_accepted = not evidence.failed_critical_cases and not is_under_a_floor
+    for group in groups:
+        reasons = proven if group.is_proven_broken else unproven
+        reasons += _under_min_score(group)
+        reasons += _over_max_drop(plan, group, may_be_accepted)
+    yield from proven
+    if ran_to_its_end and not proven:  # so only the budget can have stopped the sampling
+        yield from map(_left_unproven, unproven)
+
+
+def _over_max_cost_rise(evidence: Evidence) -> Iterator[Reason]:
+    plan = evidence.plan
+    limit = plan.policy.max_cost_rise
+    if limit is None or plan.accept or plan.mode.is_share:
+        return
+    change = change_in_run(evidence)
+    if change and change.is_clearly_over(limit):
+        message = f"cost: up {change.percent:,.0f}%, over the limit of {limit:g}% ({change.describe()})"
+        fix = "Find what made the calls cost more. If you meant to accept that:"
+        yield Reason("regressed", "cost", message, fix, accept_command(plan))
+
+
+def _left_unproven(reason: Reason) -> Reason:
+    message = f"{reason.message}, but the budget is too small to tell that from chance"
+    fix = "Raise token_budget, so that the run can take more samples."
+    return Reason("over-budget", reason.rule, message, fix, category=reason.category)
+
+
+def _edited_cases_that_now_fail(evidence: Evidence) -> Iterator[Reason]:
+    """The case may have been changed and the prompt forgotten."""
+    plan = evidence.plan
+    if plan.baseline is None or plan.has_format_1_rules or len(plan.recorded) == len(plan.cases):
+        return
+    failing = edited_and_failing(plan.baseline.cases, measured_cases(evidence))
+    unnamed = [name for name in failing if not names_case(plan.accept, name, plan.cases[name].category)]
+    if not unnamed:
+        return
+    message = f"{count(len(unnamed), 'case')} passed before the edit and failed after it: {first_few(unnamed)}"
+    fix = f"{FIX_THE_APP} To record a failure, put the case's id or category:NAME into the reason:"
+    yield Reason("regressed", "edited-case", message, fix, accept_command(plan, failing))
+
+
+def _gave_a_reply(attempt: Attempt) -> bool:
+    return bool(attempt.reply) or attempt.outcome == Outcome.PASS
+
+
+def _unexplained_crashes(evidence: Evidence) -> Iterator[Reason]:
+    """Once recorded, a crash would pass for an expected failure."""
+    plan = evidence.plan
+    if plan.accept:
+        return
+    crashing = []
+    for name, attempts in evidence.by_case.items():
+        is_on_record = name in plan.recorded and plan.recorded[name].crashes
+        if all(attempt.crashed for attempt in attempts) and not is_on_record and not plan.cases[name].critical:
+            crashing.append(name)
+    if crashing:
+        crashing.sort()
+        example = evidence.by_case[crashing[0]][0].problems[0].splitlines()[0]
+        message = f"the app always crashes in {count(len(crashing), 'case')} ({first_few(crashing)}): {example}"
+        yield Reason("regressed", "crash", message, f"{FIX_THE_APP} To record the crash anyway:", accept_command(plan))
+
+
+def _critical_failures(evidence: Evidence, group: GroupScore) -> Iterator[Reason]:
+    critical = {}
+    for name in group.cases:
+        if evidence.plan.cases[name].critical and name in evidence.tallies:
+            critical[name] = evidence.tallies[name]
+
+    if any(tally.failures and not tally.passes for tally in critical.values()):
+        passing = sum(1 for tally in critical.values() if tally.passes and not tally.failures)
+        which = "" if group.category in evidence.plan.policy.critical else " critical cases"
+        message = f"{group.category}: {passing}/{len(critical)}{which}, must be 100%"
+        yield Reason("regressed", "critical", message, FIX_THE_APP, category=group.category)
+
+    flaky = [f"{name} passed {tally.passes}/{tally.attempts}" for name, tally in critical.items() if tally.is_flaky]
+    if flaky:
+        fix = "Make the prompt clearer or the check less narrow, or quarantine the case."
+        yield Reason("flaky", "flaky", f"{group.category}: {first_few(flaky)}", fix, category=group.category)
+
+
+def _under_min_score(group: GroupScore) -> Iterator[Reason]:
+    if group.best_case < group.min_score:
+        message = f"{group.label}: {float(group.best_case):.2f}, under its min_score of {float(group.min_score):g}"
+        yield Reason("regressed", "category-floor", message, FIX_THE_APP, category=group.category)
+
+
+def _over_max_drop(plan: RunPlan, group: GroupScore, may_be_accepted: bool) -> Iterator[Reason]:
+    if group.drop <= group.limit or plan.accept:
+        return
+    amount = f"{float(group.drop):.2f}"
+    if group.score != group.best_case:  # errors and missing attempts count as passes
+        amount = f"at least {amount}"
+    elif group.standard_error:
+        amount += f" (+/-{group.margin:.2f})"
+    message = f"{group.label}: down {amount} points, over the limit of {float(group.limit):.4g}"
+    rule = "category-drop" if group.category else "overall-drop"
+    if not may_be_accepted:
+        yield Reason("regressed", rule, message, FIX_THE_APP, category=group.category)
+    else:
+        fix = f"{FIX_THE_APP} If you meant to accept a lower score:"
+        yield Reason("regressed", rule, message, fix, accept_command(plan), group.category)
+
+
+def earlier_failure_reasons(evidence: Evidence) -> Iterator[Reason]:
+    for failure in standing_failures(evidence)[:1]:
+        message = f"this same commit, with the same files, was {failure.verdict} before. A re-run doesn't change that"
+        fix = "Change a file that git tracks. For a rare failure that you have looked into:"
+        yield Reason("flaky", EARLIER_FAILURE_RULE, message, fix, accept_command(evidence.plan))
+
+
+def blocks_for_certain(plan: RunPlan, attempt: Attempt) -> bool:
+    """Whether this one attempt fails the commit, whatever the rest of the run brings."""
+    if attempt.outcome != Outcome.FAIL or not plan.cases[attempt.case].critical:
+        return False
+    return not may_hide_an_error(plan, attempt)

@@ -1,1 +1,0 @@
-"""`pytest-evalgate import`: turn promptfoo tests into a case file."""

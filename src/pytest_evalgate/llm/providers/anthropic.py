@@ -1,0 +1,122 @@
+"""Anthropic's Messages API: at Anthropic, on Amazon Bedrock and on Google Vertex AI."""
+
+import re
+from collections.abc import Iterable
+from typing import ClassVar
+
+from pytest_evalgate.gate.attempt import Tokens
+from pytest_evalgate.llm.providers.wire_format import (
+    Body,
+    Json,
+    ModelResponse,
+    PriceListReader,
+    WireFormat,
+    count_at,
+    reported,
+    tool_call,
+)
+
+_TOKEN_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+
+
+class AnthropicMessages(WireFormat):
+    """A message is a list of blocks: text, thinking and tool use."""
+
+    name = "anthropic"
+    path = re.compile(r"/v1/messages$")
+    prompt_fields: ClassVar[tuple[str, ...]] = ("messages", "input")
+    price_list_reader = PriceListReader("anthropic")
+
+    def uses_server_state(self, model: str, body: Json) -> bool:
+        return any(body.get(name) for name in ("container", "mcp_servers", "thread"))
+
+    def is_answer(self, body: Json) -> bool:
+        return isinstance(body.get("content"), list) and body.get("stop_reason") != "server_timeout"
+
+    def is_unmistakably_ours(self, body: Json) -> bool:
+        return body.get("type") == "message" and isinstance(body.get("content"), list)
+
+    def read(self, body: Json) -> ModelResponse:
+        text = ""
+        reasoning = ""
+        tool_calls = []
+        for block in body.get("content") or ():
+            kind = block.get("type", "")
+            if kind == "text":
+                text += block["text"]
+            elif kind == "thinking":
+                reasoning += block["thinking"]
+            elif kind.endswith("tool_use"):  # also server_tool_use and mcp_tool_use
+                tool_calls.append(tool_call(block["name"], block.get("partial_json") or block.get("input")))
+        usage = _with_compaction(body.get("usage") or {})
+        return ModelResponse(
+            model=body.get("model"),
+            text=text,
+            reasoning=reasoning,
+            tool_calls=tool_calls,
+            tokens=reported(Tokens(*(count_at(usage, name) for name in _TOKEN_FIELDS))),
+            usage=usage,
+            stop_reason=body.get("stop_reason") or "",
+        )
+
+    def join(self, events: Iterable[Json]) -> Body:
+        message: Json = {}
+        usage: Json = {}
+        blocks: dict[int, Json] = {}
+        complete = False
+        for event in events:
+            kind = event.get("type")
+            if kind == "message_start":
+                message = event["message"]
+                _update_usage(usage, message)
+            elif kind == "content_block_start":
+                blocks[event["index"]] = event["content_block"]
+            elif kind == "content_block_delta":
+                _extend_block(blocks.setdefault(event["index"], {"type": "text", "text": ""}), event["delta"])
+            elif kind == "message_delta":
+                message |= event.get("delta") or {}
+                _update_usage(usage, event)
+            elif kind == "message_stop":
+                complete = bool(message)
+        return Body(message | {"content": list(blocks.values()), "usage": usage}, complete)
+
+
+class ClaudeOnBedrock(AnthropicMessages):
+    """InvokeModel, with a body in the Messages format."""
+
+    name = "bedrock-claude"
+    path = re.compile(r"/model/(?P<model>.+)/invoke(-with-response-stream)?$")
+    prompt_fields = ("anthropic_version",)
+    seller = "aws"
+
+
+class ClaudeOnVertex(AnthropicMessages):
+    """rawPredict, with a body in the Messages format."""
+
+    name = "vertex-claude"
+    path = re.compile(r"/models/(?!count-tokens:)(?P<model>[^/]+):(rawPredict|streamRawPredict)$")
+    prompt_fields = ("anthropic_version",)
+    seller = "google"
+
+
+def _extend_block(block: Json, delta: Json) -> None:
+    for name in ("text", "thinking", "partial_json"):
+        if delta.get(name):
+            block[name] = block.get(name, "") + delta[name]
+
+
+def _update_usage(usage: Json, event: Json) -> None:
+    """A stream's figures are running totals, so later ones replace earlier ones."""
+    for name, value in (event.get("usage") or {}).items():
+        if value is not None:
+            usage[name] = value
+
+
+def _with_compaction(usage: Json) -> Json:
+    """Summarising a long conversation is billed, but the top-level figures leave it out."""
+    total = {name: value for name, value in usage.items() if name != "iterations"}
+    for iteration in usage.get("iterations") or ():
+        if iteration.get("type") == "compaction":
+            for name in _TOKEN_FIELDS:
+                total[name] = count_at(total, name) + count_at(iteration, name)
+    return total

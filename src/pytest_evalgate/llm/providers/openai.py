@@ -1,0 +1,231 @@
+"""OpenAI's Chat Completions API, which many other providers and gateways also speak."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from pytest_evalgate.gate.attempt import Tokens
+from pytest_evalgate.llm.providers.wire_format import (
+    END_OF_STREAM,
+    Body,
+    Json,
+    ModelResponse,
+    PriceListReader,
+    WireFormat,
+    at,
+    count_at,
+    reported,
+    tool_call,
+)
+
+_AZURE_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
+
+
+class OpenAIChat(WireFormat):
+    """A completion is a list of choices, each with one message."""
+
+    name = "openai-chat"
+    path = re.compile(r"/chat/completions$")
+    prompt_fields = ("messages", "input")
+    price_list_reader = PriceListReader("openai", "chat")
+
+    def requested_model(self, path: str, body: Json) -> str | None:
+        return super().requested_model(path, with_azure_deployment(path, body))
+
+    def uses_server_state(self, model: str, body: Json) -> bool:
+        """These are for gateways and Azure. A preset is a stored prompt."""
+        return any(body.get(name) for name in ("prompt", "prompt_id", "preset", "data_sources", "mcp_servers"))
+
+    def is_answer(self, body: Json) -> bool:
+        choices = body.get("choices") or ()
+        has_failed = any(choice.get("error") or choice.get("finish_reason") == "error" for choice in choices)
+        return bool(choices) and not has_failed
+
+    def is_unmistakably_ours(self, body: Json) -> bool:
+        choices = body.get("choices")
+        if not isinstance(choices, list):
+            return False
+        return any(at(choice, "message", "role") == "assistant" for choice in choices)
+
+    def read(self, body: Json) -> ModelResponse:
+        choices = body.get("choices") or [{}]
+        first_message = choices[0].get("message") or {}
+        tool_calls = []
+        for choice in choices:
+            for function in _functions_in(choice.get("message") or {}).values():
+                tool_calls.append(tool_call(function["name"], function.get("arguments") or function.get("input")))
+        return ModelResponse(
+            model=body.get("model"),
+            text=_text_of(first_message),
+            reasoning=str(first_message.get("reasoning_content") or ""),
+            tool_calls=tool_calls,
+            tokens=openai_tokens(body.get("usage"), input_key="prompt_tokens", output_key="completion_tokens"),
+            usage=body.get("usage"),
+            stop_reason=choices[0].get("finish_reason") or "",
+        )
+
+    def join(self, events: Iterable[Json]) -> Body:
+        completion: Json = {}
+        choices: dict[int | None, _StreamedChoice] = {}
+        complete = False
+        for event in events:
+            if event.get("type") == END_OF_STREAM:
+                complete = True
+            for name in ("model", "usage"):
+                if event.get(name):
+                    completion[name] = event[name]
+            for choice in event.get("choices") or ():
+                choices.setdefault(choice.get("index"), _StreamedChoice()).add(choice)
+        completion["choices"] = [choice.whole() for choice in choices.values()]
+        # Some servers send no [DONE].
+        all_have_finished = all(choice["finish_reason"] for choice in completion["choices"])
+        return Body(completion, complete or all_have_finished)
+
+
+class _StreamedChoice:
+    """Gathers the pieces of one choice."""
+
+    def __init__(self) -> None:
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._functions: dict[object, Json] = {}
+        self._finish_reason: str | None = None
+
+    def add(self, choice: Json) -> None:
+        self._finish_reason = choice.get("finish_reason") or self._finish_reason
+        delta = choice.get("delta") or {}
+        self._text.append(_text_of(delta))
+        self._reasoning.append(str(delta.get("reasoning_content") or ""))
+        for index, piece in _functions_in(delta).items():
+            function = self._functions.setdefault(index, {"name": "", "arguments": ""})
+            function["name"] = function["name"] or piece.get("name")
+            function["arguments"] += piece.get("arguments") or piece.get("input") or ""
+
+    def whole(self) -> Json:
+        message = {
+            "content": "".join(self._text),
+            "reasoning_content": "".join(self._reasoning),
+            "tool_calls": [{"function": function} for function in self._functions.values()],
+        }
+        return {"message": message, "finish_reason": self._finish_reason}
+
+
+def _text_of(message: Json) -> str:
+    content = message.get("content") or message.get("refusal") or ""
+    if isinstance(content, list):  # Mistral's has thinking in it too
+        return "".join(part.get("text") or "" for part in content if part.get("type") == "text")
+    return str(content)
+
+
+def _functions_in(message: Json) -> dict[object, Json]:
+    """By the index that ties a stream's pieces together."""
+    functions: dict[object, Json] = {}
+    for position, call in enumerate(message.get("tool_calls") or ()):
+        index = call.get("index")
+        if index is None or index in functions:  # some servers give every call the index 0
+            index = position
+        functions[index] = call.get("function") or call.get("custom") or {}
+    if message.get("function_call"):  # the field from before tool_calls
+        functions["function_call"] = message["function_call"]
+    return functions
+
+
+def with_azure_deployment(path: str, body: Json) -> Json:
+    """At Azure, the path may name the model instead of the body."""
+    deployment = _AZURE_DEPLOYMENT.search(path)
+    if deployment is None:
+        return body
+    return {"model": deployment[1], **body}
+
+
+def openai_tokens(usage: Any, input_key: str, output_key: str) -> Tokens | None:
+    """OpenAI counts both kinds of cached token inside the input."""
+    cache_read = count_at(usage, f"{input_key}_details", "cached_tokens")
+    cache_write = count_at(usage, f"{input_key}_details", "cache_write_tokens")
+    uncached = max(0, count_at(usage, input_key) - cache_read - cache_write)
+    return reported(Tokens(uncached, cache_read, cache_write, count_at(usage, output_key)))
+
+
+_STILL_RUNNING = ("queued", "in_progress")  # of a background response, which the app then polls
+
+
+class OpenAIResponses(WireFormat):
+    """A response is a list of output items: messages, reasoning and tool calls."""
+
+    name = "openai-responses"
+    path = re.compile(r"/responses$")
+    prompt_fields = ("input", "messages", "prompt")
+    price_list_reader = PriceListReader("openai", "responses")
+
+    def requested_model(self, path: str, body: Json) -> str | None:
+        stored_prompt = at(body, "prompt", "id")
+        if stored_prompt and not body.get("model"):  # the prompt names the model
+            return f"the stored prompt {stored_prompt}"
+        return super().requested_model(path, body)
+
+    def uses_server_state(self, model: str, body: Json) -> bool:
+        return any(body.get(name) for name in ("previous_response_id", "conversation", "prompt", "background"))
+
+    def is_answer(self, body: Json) -> bool:
+        return isinstance(body.get("output"), list) and body.get("status") not in ("failed", "cancelled")
+
+    def is_unmistakably_ours(self, body: Json) -> bool:
+        return body.get("object") == "response" and isinstance(body.get("output"), list)
+
+    def read(self, body: Json) -> ModelResponse:
+        text = ""
+        tool_calls = []
+        for item in body.get("output") or ():
+            kind = item.get("type", "")
+            if kind == "message":
+                text += "".join(part.get("text") or part.get("refusal") or "" for part in item["content"])
+            elif kind.endswith("_call") or kind == "mcp_approval_request":
+                name = item.get("name") or kind.removesuffix("_call")  # a built-in tool, such as web_search, has none
+                tool_calls.append(tool_call(name, item.get("arguments") or item.get("input")))
+        is_running = body.get("status") in _STILL_RUNNING
+        status = "" if is_running else body.get("status")
+        return ModelResponse(
+            model=body.get("model"),
+            text=text,
+            tool_calls=tool_calls,
+            tokens=openai_tokens(body.get("usage"), input_key="input_tokens", output_key="output_tokens"),
+            usage=body.get("usage"),
+            stop_reason=at(body, "incomplete_details", "reason") or status or "",
+            may_lack_tool_calls=is_running,
+        )
+
+    def join(self, events: Iterable[Json]) -> Body:
+        """The last event holds the whole response. The others matter only if it never comes."""
+        text = ""
+        items = []
+        for event in events:
+            kind = event.get("type")
+            if kind in ("response.completed", "response.incomplete", "response.failed"):
+                return Body(event["response"], complete=True)
+            if kind == "response.output_text.delta":
+                text += event["delta"]
+            elif kind == "response.output_item.done" and event["item"].get("type") != "message":
+                items.append(event["item"])
+        return Body({"output": [*items, {"type": "message", "content": [{"text": text}]}]}, complete=False)
+
+
+class OpenAIBackgroundPoll(OpenAIResponses):
+    """The app asks how a background response is doing. The last poll has its usage, or its failure."""
+
+    name = "openai-poll"
+    method = "GET"
+    path = re.compile(r"/responses/resp_[^/]+$")
+    is_auxiliary = True
+
+    def requested_model(self, path: str, body: Json) -> str | None:
+        return "a background response"
+
+    def uses_server_state(self, model: str, body: Json) -> bool:
+        return True
+
+    def read(self, body: Json) -> ModelResponse:
+        answer = super().read(body)
+        if answer.tokens is None or not body.get("background"):  # any other response was paid for when it was made
+            return replace(answer, tokens=Tokens(), usage=None)
+        return answer

@@ -1,0 +1,87 @@
+"""A project as a run sees it: its settings, its cases and its custom checks."""
+
+import datetime
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pytest_evalgate.gate.judged import Ruling
+from pytest_evalgate.project.loader import Suite, load_suite
+from pytest_evalgate.project.locate import ProjectLocation
+from pytest_evalgate.project.settings import Settings, load_settings
+from pytest_evalgate.store.baseline_file import parse_rulings
+from pytest_evalgate.store.folders import OutputFolder
+from pytest_evalgate.util import process
+from pytest_evalgate.util.errors import UsageError, did_you_mean
+
+CustomChecks = Mapping[str, Callable[..., Any]]
+
+
+@dataclass(frozen=True)
+class Project:
+    """Everything that the user wrote, validated."""
+
+    root: Path
+    settings: Settings
+    suite: Suite
+    today: datetime.date  # decides which quarantines still hold
+    custom_checks: CustomChecks = field(default_factory=dict)
+
+    @property
+    def output(self) -> OutputFolder:
+        return OutputFolder(self.root)
+
+    @property
+    def baseline_path(self) -> Path:
+        return self.root / self.settings.baseline
+
+    def importable(self) -> AbstractContextManager[None]:
+        """While this is open, the project's modules can be imported."""
+        return process.importable([self.root, self.root / "src"])
+
+    def rubric_of(self, name: str) -> str | None:
+        """The case's own rubric, and the one for every case."""
+        every_case = self.settings.every_case
+        rubrics = [self.suite.entries[name].case.rubric, every_case.rubric if every_case else None]
+        return "\n".join(filter(None, rubrics)) or None
+
+    def with_custom_checks(self, checks: CustomChecks) -> "Project":
+        """Raises a `UsageError` if a case names a check that isn't among them."""
+        problems = []
+        for where, name in self._custom_checks_in_use():
+            if name not in checks:
+                problems.append(
+                    f"{where}: unknown check '{name}'.{did_you_mean(name, checks)} "
+                    "Return it from pytest_evalgate_checks() in the conftest.py beside pyproject.toml."
+                )
+        if problems:
+            raise UsageError(*problems)
+        return replace(self, custom_checks=checks)
+
+    def _custom_checks_in_use(self) -> Iterator[tuple[str, str]]:
+        """Where each is named, and its name."""
+        if self.settings.every_case:
+            for name in self.settings.every_case.checks or ():
+                yield "pyproject.toml: every_case", name
+        for entry in self.suite.entries.values():
+            for checks in (entry.case, *entry.case.checked_turns):
+                for name in checks.checks or ():
+                    yield entry.where, name
+
+    def recorded_rulings(self) -> dict[str, Ruling]:
+        """Those in the baseline file, by case."""
+        try:
+            return parse_rulings(self.baseline_path.read_bytes())
+        except OSError:
+            return {}
+
+
+def load_project(location: ProjectLocation, overrides: Mapping[str, Any] | None = None) -> Project:
+    """`overrides` are settings from the command line."""
+    settings = load_settings(location.table, "pyproject.toml")
+    if overrides:
+        settings = load_settings({**location.table, **overrides}, "the command line")
+    today = datetime.datetime.now(datetime.UTC).date()
+    return Project(location.root, settings, load_suite(location.root, settings, today), today)

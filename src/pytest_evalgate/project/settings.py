@@ -1,0 +1,219 @@
+"""The `[tool.evalgate]` table."""
+
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from pytest_evalgate.gate.policy import DEFAULT_SAMPLES, CategoryLimits, Policy
+from pytest_evalgate.project.case import EveryCase
+from pytest_evalgate.project.locate import DEFAULT_PATTERNS, with_forward_slashes
+from pytest_evalgate.project.names import category_name
+from pytest_evalgate.project.readers.renaming import Renaming, dotted_names
+from pytest_evalgate.project.validation import Names, StrictModel, as_tuple, explain
+from pytest_evalgate.util.errors import UsageError
+from pytest_evalgate.util.masking import mask
+
+MAX_REPEAT = 1000
+MAX_SAMPLES = 100
+MAX_CONCURRENCY = 1024
+
+Points = Annotated[float, Field(ge=0, le=100)]
+Category = Annotated[str, AfterValidator(category_name)]
+FilePath = Annotated[str, Field(min_length=1), AfterValidator(with_forward_slashes)]
+
+
+class ModelTarget(StrictModel):
+    """A Claude model with a prompt file, as the target."""
+
+    model: str
+    system_file: FilePath
+    max_tokens: int = Field(default=4096, ge=1)
+
+
+class UrlTarget(StrictModel):
+    """A running service, as the target."""
+
+    url: str
+    input_field: str = "message"
+    reply_field: str = "reply"
+    headers: dict[str, str] = Field(default_factory=dict)
+
+    @field_validator("url")
+    @classmethod
+    def _is_http(cls, url: str) -> str:
+        if not is_url(url):
+            raise ValueError("must start with http:// or https://.")
+        if not urlsplit(url).hostname:
+            raise ValueError("names no host.")
+        return url
+
+
+class Judge(StrictModel):
+    """The Claude model, or the project's own function, that answers rubrics."""
+
+    model: str | None = None
+    function: str | None = None
+
+    @model_validator(mode="after")
+    def _is_one_of_them(self) -> Self:
+        if bool(self.model) == bool(self.function):
+            raise ValueError('give either model = "..." or function = "module:name".')
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.model or self.function or ""
+
+
+class CategoryTable(StrictModel):
+    """The limits written for one category."""
+
+    min_score: Points | None = None
+    max_drop: Points | None = None
+
+    @field_validator("min_score")
+    @classmethod
+    def _not_a_share(cls, score: float | None) -> float | None:
+        if score and score <= 1:
+            raise ValueError(f"scores run from 0 to 100. For {score:.0%}, write {100 * score:g}.")
+        return score
+
+
+def is_url(text: str) -> bool:
+    return text.lower().startswith(("http://", "https://"))
+
+
+def _target_kind(target: Any) -> str:
+    if not isinstance(target, dict):
+        return "<function>"
+    if "url" in target:
+        return "<url>"
+    return "<model>"
+
+
+TargetSetting = Annotated[
+    Annotated[str, Tag("<function>")] | Annotated[UrlTarget, Tag("<url>")] | Annotated[ModelTarget, Tag("<model>")],
+    Discriminator(_target_kind),
+]
+
+
+class Settings(StrictModel):
+    """A project's settings, with their defaults."""
+
+    target: TargetSetting | None = None
+    critical: Annotated[tuple[Category, ...], BeforeValidator(as_tuple)] = ()
+    cases: Names = DEFAULT_PATTERNS
+    baseline: FilePath = "evals/baseline.json"
+    repeat: int = Field(default=3, ge=1, le=MAX_REPEAT)
+    samples: int = Field(default=DEFAULT_SAMPLES, ge=DEFAULT_SAMPLES, le=MAX_SAMPLES)
+    max_overall_drop: Points | None = None
+    max_category_drop: Points | None = None
+    max_cost_rise: float | None = Field(default=None, ge=0)
+    concurrency: int | Literal["auto"] = "auto"
+    timeout: float = Field(default=120, gt=0, le=86_400)
+    replay_days: float = Field(default=7, ge=0)
+    replay_hosts: Names = ()
+    prompt_cache: bool = True
+    read_only: Annotated[tuple[FilePath, ...], BeforeValidator(as_tuple)] = ()
+    token_budget: int | None = Field(default=None, ge=0)
+    estimated_tokens: int | None = Field(default=None, ge=0)
+    judge: Judge | None = None
+    every_case: EveryCase | None = None
+    reply_field: str | None = None
+    rename: dict[str, str] = Field(default_factory=dict)
+    extra: Names = ()
+    category: dict[Category, CategoryTable] = Field(default_factory=dict)
+
+    @field_validator("target", mode="before")
+    @classmethod
+    def _spell_out_url(cls, target: Any) -> Any:
+        if isinstance(target, str) and is_url(target):
+            return {"url": target}
+        return target
+
+    @field_validator("concurrency", mode="plain")
+    @classmethod
+    def _valid_concurrency(cls, value: Any) -> Any:
+        is_in_range = type(value) is int and 1 <= value <= MAX_CONCURRENCY
+        if value != "auto" and not is_in_range:
+            raise ValueError(f'must be "auto" or a whole number from 1 to {MAX_CONCURRENCY}.')
+        return value
+
+    @field_validator("cases")
+    @classmethod
+    def _valid_patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        patterns = tuple(map(with_forward_slashes, patterns))
+        for pattern in map(PurePath, patterns):
+            misuses_stars = any("**" in part and part != "**" for part in pattern.parts)
+            if not pattern.parts or pattern.anchor or misuses_stars:
+                raise ValueError('needs patterns relative to pyproject.toml, such as "evals/**/*.jsonl".')
+        return patterns
+
+    @field_validator("rename", mode="before")
+    @classmethod
+    def _spell_out_paths(cls, rename: Any) -> Any:
+        return dotted_names(rename) if isinstance(rename, dict) else rename
+
+    @field_validator("replay_hosts")
+    @classmethod
+    def _valid_hosts(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        if any("/" in host for host in hosts):
+            raise ValueError('takes host names such as "gateway.example.com", not URLs.')
+        return tuple(host.lower() for host in hosts)
+
+    @field_validator("category", mode="before")
+    @classmethod
+    def _one_table_each(cls, tables: Any) -> Any:
+        if isinstance(tables, dict) and len(set(map(category_name, tables))) < len(tables):
+            raise ValueError("two tables name the same category. Keep one.")
+        return tables
+
+    @property
+    def renaming(self) -> Renaming:
+        return Renaming(self.rename, self.extra)
+
+    def policy(self, repeat_override: int | None = None) -> Policy:
+        repeat = self.repeat
+        if repeat_override:  # fewer attempts loosen the policy; more are for one run only
+            repeat = min(repeat, repeat_override)
+        limits = {}
+        for name, table in sorted(self.category.items()):
+            limits[name] = CategoryLimits(table.min_score, table.max_drop)
+        critical = tuple(sorted(set(self.critical)))
+        return Policy(
+            critical, repeat, self.max_overall_drop, self.max_category_drop, limits, self.samples, self.max_cost_rise
+        )
+
+    def describe_target(self) -> str:
+        """A name for reports. A URL's password and query stay out of it."""
+        if isinstance(self.target, UrlTarget):
+            url = urlsplit(self.target.url)
+            host = url.netloc.rpartition("@")[2]
+            return mask(f"{url.scheme}://{host}{url.path}")
+        if isinstance(self.target, ModelTarget):
+            return mask(f"{self.target.model} with {self.target.system_file}")
+        return mask(self.target or "the evalgate_target fixture")
+
+
+def load_settings(table: Mapping[str, Any], source: str) -> Settings:
+    """`source` says where the table was written, for messages."""
+    try:
+        return Settings.model_validate(table)
+    except ValidationError as error:
+        known_names: list[str] = []
+        for model in (Settings, ModelTarget, UrlTarget, Judge, CategoryTable, EveryCase):
+            known_names += model.model_fields
+        problems = explain(error, known_names, hints={"judge": ' Write { model = "..." }.'})
+        raise UsageError(*(f"{source}: {problem}" for problem in problems)) from None

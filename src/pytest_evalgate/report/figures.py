@@ -1,0 +1,231 @@
+"""The table of scores: a row for each category, and the overall row last."""
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from statistics import median
+from typing import NamedTuple
+
+from pytest_evalgate.gate.attempt import Billing, Call, Tokens, total_tokens
+from pytest_evalgate.gate.baseline import Baseline
+from pytest_evalgate.gate.changes import own_noise
+from pytest_evalgate.gate.cost import NOTICEABLE_SECONDS, Figures, per_attempt, recorded_costs, run_costs
+from pytest_evalgate.gate.evidence import Evidence
+from pytest_evalgate.gate.judged import JudgedRate, Opinion, judged_rate
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.scores import GroupScore
+from pytest_evalgate.gate.verdict import Verdict
+from pytest_evalgate.llm.prices import BilledCall, Cost, total_cost
+from pytest_evalgate.util.wording import count
+
+
+class ScoreRow(NamedTuple):
+    """The cells of one row. The field names are the column headers."""
+
+    category: str
+    baseline: str
+    now: str
+    rule: str
+    verdict: str
+
+
+def score_rows(evidence: Evidence, verdict: Verdict) -> list[ScoreRow]:
+    plan = evidence.plan
+    # After an edit, an update measures a few cases, whose scores are not their categories'.
+    if not evidence.attempts or (plan.mode.writes_baseline and not plan.is_whole_suite):
+        return []
+    limits = _limits_from_now_on(verdict.new_baseline) if verdict.new_baseline and not plan.baseline else {}
+    rows = []
+    for group in (*verdict.categories, verdict.overall):
+        baseline = None if plan.mode.is_share else group.baseline  # a share can't be compared with the whole
+        status = verdict.group_statuses[group.category]
+        rows.append(
+            ScoreRow(
+                group.label,
+                _points(baseline),
+                _score_now(plan, group),
+                _rule(plan, group, limits.get(group.category, group.limit)),
+                status,
+            )
+        )
+    return rows
+
+
+def problems_first(rows: list[ScoreRow]) -> list[ScoreRow]:
+    """For a table that may be cut."""
+    return sorted(rows, key=lambda row: row.verdict == "ok")
+
+
+def score_change(evidence: Evidence, verdict: Verdict) -> str:
+    """A sentence on the overall change and its margin. Empty if the scores can't be compared."""
+    overall = verdict.overall
+    if overall.score is None or overall.baseline is None or not evidence.scores_whole_suite:
+        return ""
+    text = f"Overall change: {float(overall.score - overall.baseline):+.2f} points (+/-{overall.margin:.2f} at 95%)."
+    base = evidence.plan.base
+    if base:
+        since = overall.score - base.baseline.score
+        text += f" Against {float(base.baseline.score):.2f} at {base.ref}: {float(since):+.2f}."
+    return text
+
+
+def _score_now(plan: RunPlan, group: GroupScore) -> str:
+    """With errors or missing attempts, the limits are tested on the best case. So that is the figure to show."""
+    is_held_to_limits = plan.mode.uses_baseline and not plan.mode.is_share
+    if is_held_to_limits and group.score is not None and group.score != group.best_case:
+        return f"<={_points(group.best_case)}"
+    return _points(group.score)
+
+
+def _limits_from_now_on(first: Baseline) -> dict[str | None, Fraction]:
+    """The noise is known only once there is a baseline."""
+    return {score.category: first.policy.limit(score.category, score.cases, score.noise) for score in own_noise(first)}
+
+
+def _rule(plan: RunPlan, group: GroupScore, limit: Fraction) -> str:
+    if not plan.mode.uses_baseline:
+        return "100%"
+    if group.category in plan.policy.critical:
+        if all(plan.must_pass(name) for name in group.cases):
+            return "100%"
+        return "100% but quarantine"
+    rule = f"drop <= {min(float(limit), 100):.3g}"
+    if group.min_score:
+        rule += f", min {float(group.min_score):g}"
+    return rule
+
+
+def _points(score: Fraction | None) -> str:
+    if score is None:
+        return "-"
+    return f"{float(score):.1f}"
+
+
+class ComparisonRow(NamedTuple):
+    """The cells of one row. The field names are the column headers."""
+
+    measure: str
+    baseline: str
+    now: str
+    change: str
+
+
+class Comparison(NamedTuple):
+    """What the score doesn't show."""
+
+    judged: JudgedRate
+    before: Figures
+    now: Figures
+
+    @property
+    def warning(self) -> str:
+        """Empty unless the judged rate fell."""
+        rate = self.judged
+        if rate.drop <= 0:
+            return ""
+        figures = f"from {float(rate.baseline or 0):.1f}% to {float(rate.score or 0):.1f}%"
+        return f"The judged rate fell {figures} ({rate.worse:,} worse, {rate.better:,} better). That is advice only."
+
+    def rows(self) -> list[ComparisonRow]:
+        rows = []
+        rate = self.judged
+        if rate.score is not None or rate.baseline is not None:
+            before, now = ("-" if side is None else f"{float(side):.1f}%" for side in (rate.baseline, rate.score))
+            change = f"{float(-rate.drop):+.1f} points" if rate.compared else ""
+            rows.append(ComparisonRow("judged rate", before, now, change))
+        if self.before.tokens or self.now.tokens:
+            rows.append(_row("tokens per attempt", self.before.tokens, self.now.tokens, "{:,.0f}".format))
+            rows.append(_row("dollars per attempt", self.before.dollars, self.now.dollars, _dollars))
+        if rows or max(self.before.seconds or 0, self.now.seconds or 0) >= NOTICEABLE_SECONDS:
+            rows.append(_row("seconds per attempt", self.before.seconds, self.now.seconds, "{:.2f}".format))
+        return rows
+
+
+def compare_with_baseline(evidence: Evidence, opinions: Sequence[Opinion]) -> Comparison:
+    plan = evidence.plan
+    now = run_costs(evidence)
+    before = Figures()
+    compared = [name for name in now if name in plan.recorded]
+    if plan.baseline and compared:
+        recorded = recorded_costs(plan.baseline, evidence.summary_so_far.prices)
+        before = per_attempt([recorded[name] for name in compared])
+    return Comparison(judged_rate(opinions), before, per_attempt([now[name] for name in compared or now]))
+
+
+def _row(measure: str, before: float | None, now: float | None, write: Callable[[float], str]) -> ComparisonRow:
+    cells = ["-" if value is None else write(value) for value in (before, now)]
+    change = ""
+    if before and now is not None and cells[0] != cells[1]:
+        change = f"{now / before - 1:+,.0%}"
+    return ComparisonRow(measure, cells[0], cells[1], change)
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:.4f}" if amount >= 0.01 else f"${amount:.6f}"
+
+
+class Usage(NamedTuple):
+    """The app's calls and the judge's. Tokens, cost and latency are of the live ones."""
+
+    live_calls: int
+    replayed_calls: int
+    tokens: int
+    cost: Cost
+    median_latency: float | None  # seconds
+    cached_tokens: int  # read from the provider's prompt cache
+    saved_dollars: float  # by that cache, less what its writes cost
+
+    @property
+    def dollars(self) -> float | None:
+        """None where it isn't known. A run with no intercepted call may well have spent money."""
+        if self.cost.unpriced or not (self.live_calls or self.replayed_calls):
+            return None
+        return self.cost.dollars
+
+
+def measure_usage(evidence: Evidence) -> Usage:
+    calls = [call for call in evidence.all_calls if call.was_served]
+    live = [call for call in calls if not call.replayed]
+    return Usage(
+        live_calls=len(live),
+        replayed_calls=len(calls) - len(live),
+        tokens=total_tokens(live),
+        cost=total_cost(BilledCall(call.model, call.tokens, call.billing) for call in live),
+        cached_tokens=sum(call.tokens.cache_read for call in live),
+        saved_dollars=_saved_by_prompt_caching(live),
+        median_latency=median(call.seconds for call in live) if live else None,
+    )
+
+
+def _saved_by_prompt_caching(calls: Sequence[Call]) -> float:
+    """Both sides are priced from our own counts, so that nothing else differs between them."""
+    cached = []
+    uncached = []
+    for call in calls:
+        if call.tokens.cache_read or call.tokens.cache_write:
+            billing = Billing(call.billing.api, call.billing.host) if call.billing else None
+            cached.append(BilledCall(call.model, call.tokens, billing))
+            uncached.append(BilledCall(call.model, Tokens(call.tokens.all_input, output=call.tokens.output), billing))
+    return total_cost(uncached).dollars - total_cost(cached).dollars
+
+
+def _describe_saving(usage: Usage) -> str:
+    if usage.saved_dollars > 0:
+        share = usage.saved_dollars / (usage.saved_dollars + usage.cost.dollars)
+        return f" Prompt caching saved {Cost(usage.saved_dollars, [])} ({share:.0%})."
+    if usage.cached_tokens:
+        return f" {usage.cached_tokens:,} of the tokens came from the provider's prompt cache."
+    return ""
+
+
+def describe_usage(evidence: Evidence, usage: Usage) -> str:
+    attempts = count(len(evidence.attempts), "attempt")
+    if not usage.live_calls and not usage.replayed_calls:
+        if not evidence.attempts or evidence.cases_with_errors:
+            return f"{attempts}."
+        return f"{attempts}. No model call was intercepted, so budget and replay did not apply."
+    calls = f"{count(usage.live_calls, 'live call')}, {usage.replayed_calls:,} replayed"
+    tokens = count(usage.tokens, "token")
+    if not usage.live_calls:
+        return f"{attempts}, {calls}, {tokens}."
+    latency = f"median latency {usage.median_latency:.2f} s"
+    return f"{attempts}, {calls}, {tokens} ({usage.cost}), {latency}.{_describe_saving(usage)}"

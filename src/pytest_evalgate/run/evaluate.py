@@ -1,0 +1,196 @@
+"""The core: call the app as the plan says, and return the evidence.
+
+It knows nothing of pytest, writes no report or history, and can run many times in one process. It is internal.
+"""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from pytest_evalgate.gate.attempt import Attempt, Billing, Call, Outcome, Price
+from pytest_evalgate.gate.blocking_rules import needs_attempts
+from pytest_evalgate.gate.evidence import Evidence, RunSummary, combine
+from pytest_evalgate.gate.judged import Opinion
+from pytest_evalgate.gate.plan import RunPlan, own_budget
+from pytest_evalgate.gate.sampling import Job, first_jobs, next_batch
+from pytest_evalgate.llm.prices import price_per_token
+from pytest_evalgate.project.project import Project
+from pytest_evalgate.run.plan import cache_epoch, cache_file, comparable_rulings
+from pytest_evalgate.runner.attempt import AttemptResult
+from pytest_evalgate.runner.context import RunContext, RunOptions, open_run
+from pytest_evalgate.runner.targets import AttemptExecutor, Target
+from pytest_evalgate.util.errors import UsageError
+from pytest_evalgate.util.masking import excerpt
+from pytest_evalgate.util.stopping import Stop
+
+
+class Listener:
+    """Hears about a run, on the thread that called `evaluate`. Each method does nothing until it is overridden."""
+
+    def batch_started(self, attempts: int) -> None:
+        """This many attempts are about to be made: the first round, or further samples."""
+
+    def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
+        """Called several times a second, even if nothing has finished."""
+
+    def judging_started(self, cases: int) -> None:
+        """The attempts are over, and the judge is about to be asked."""
+
+    def opinions_given(self, opinions: Sequence[Opinion]) -> None:
+        """Called several times a second, even if the judge has said nothing."""
+
+    def reason_to_stop(self) -> Stop | None:
+        """Asked while attempts remain. A reason ends the run without waiting for them."""
+        return None
+
+
+class Listeners(Listener):
+    """Tells several listeners, in order."""
+
+    def __init__(self, *listeners: Listener) -> None:
+        self._listeners = listeners
+
+    def batch_started(self, attempts: int) -> None:
+        for listener in self._listeners:
+            listener.batch_started(attempts)
+
+    def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
+        for listener in self._listeners:
+            listener.attempts_finished(results)
+
+    def judging_started(self, cases: int) -> None:
+        for listener in self._listeners:
+            listener.judging_started(cases)
+
+    def opinions_given(self, opinions: Sequence[Opinion]) -> None:
+        for listener in self._listeners:
+            listener.opinions_given(opinions)
+
+    def reason_to_stop(self) -> Stop | None:
+        for listener in self._listeners:
+            reason = listener.reason_to_stop()
+            if reason:
+                return reason
+        return None
+
+
+INTERRUPTED = "the run was interrupted"
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with the evidence up to that moment."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__()
+        self.evidence = evidence
+
+
+def evaluate(project: Project, plan: RunPlan, target: Target, listener: Listener) -> Evidence:
+    if not needs_attempts(plan):
+        return Evidence(plan, attempts=(), summary=RunSummary())
+    options = RunOptions(
+        budget=own_budget(plan),
+        cache_file=cache_file(project, plan) if plan.mode.replays else "",
+        cache_epoch=cache_epoch(plan),
+        has_several_attempts=len(plan.selected) > 1 or plan.mode.writes_baseline or len(first_jobs(plan)) > 1,
+        calls_per_attempt=plan.calls_per_attempt,
+    )
+    with open_run(project, options) as context:
+        evaluation = _Evaluation(plan, context, listener)
+        evaluation.run(target)
+        evidence = evaluation.evidence()
+    return replace(evidence, summary=replace(evidence.summary_so_far, prices=_prices(evidence)))
+
+
+def _prices(evidence: Evidence) -> dict[str, Price]:
+    """The baseline's prices stand until a reason replaces them, so that a newer price list can't change a verdict."""
+    plan = evidence.plan
+    billings = {model: Billing(use.api, use.host) for model, use in plan.baseline_models.items()}
+    for call in evidence.served_calls:
+        billings[call.model] = call.billing or Billing()
+    prices = {}
+    if plan.baseline and not (plan.accept and plan.is_whole_suite):
+        prices = plan.baseline.prices
+    for model in billings.keys() - prices.keys():
+        found = price_per_token(model, billings[model])
+        if found:
+            prices[model] = found
+    return prices
+
+
+class _Evaluation:
+    """The attempts of one run, as they are made."""
+
+    def __init__(self, plan: RunPlan, context: RunContext, listener: Listener) -> None:
+        self._plan = plan
+        self._context = context
+        self._listener = listener
+        self._attempts: list[Attempt] = []
+        self._problems: list[str] = []
+        self._judge_calls: dict[str, tuple[Call, ...]] = {}
+        self._summary_before_judge: RunSummary | None = None
+
+    def run(self, target: Target) -> None:
+        try:
+            with target.start(self._context) as executor:
+                self._sample(executor)
+                # Last of all, so that the judge never spends budget that the verdict needed.
+                if not self._context.stop.reason:
+                    self._summary_before_judge = self._context.summary()  # what happens to the judge must not count
+                    self._ask_judge([*self._attempts, *self._attempts_only_for_the_judge(executor)])
+        except UsageError as error:  # the target can't be loaded, or its fixture failed
+            self._problems.append(excerpt(str(error), 1000))
+        except KeyboardInterrupt:
+            self._problems.append(INTERRUPTED)
+            raise Interrupted(self.evidence()) from None
+
+    def evidence(self) -> Evidence:
+        own = RunSummary(len(self._attempts), stopped=tuple(self._problems), judge_calls=self._judge_calls)
+        from_context = self._summary_before_judge or self._context.summary()
+        summary = combine([own, from_context, *self._context.worker_summaries])
+        return Evidence(self._plan, tuple(self._attempts), summary)
+
+    def _sample(self, executor: AttemptExecutor) -> None:
+        jobs: Sequence[Job] = first_jobs(self._plan)
+        while jobs and not self._context.stop.reason:
+            self._make_attempts(executor, jobs)
+            jobs = next_batch(self.evidence()).jobs
+
+    def _make_attempts(self, executor: AttemptExecutor, jobs: Sequence[Job]) -> None:
+        remaining = len(jobs)
+        self._listener.batch_started(remaining)
+        with closing(executor.run(jobs)) as arrivals:
+            for results in arrivals:
+                self._attempts += [result.attempt for result in results]
+                self._listener.attempts_finished(results)
+                remaining -= len(results)
+                reason = self._listener.reason_to_stop()
+                if reason and remaining:
+                    self._context.stop.set(reason)
+                    return
+
+    def _attempts_only_for_the_judge(self, executor: AttemptExecutor) -> list[Attempt]:
+        """They are no evidence, and count as part of what the judge cost."""
+        attempts: list[Attempt] = []
+        for results in executor.run(Job(name, 0) for name in self._plan.only_for_the_judge):
+            attempts += [result.attempt for result in results]
+        self._judge_calls |= {attempt.case: attempt.calls for attempt in attempts}
+        return attempts
+
+    def _ask_judge(self, attempts: Sequence[Attempt]) -> None:
+        first_attempts = {}
+        for attempt in attempts:
+            if self._plan.cases[attempt.case].judged and attempt.number == 0 and attempt.outcome != Outcome.ERROR:
+                first_attempts[attempt.case] = attempt
+        if not first_attempts:
+            return
+        from pytest_evalgate.runner.judge import ask_judge  # most runs have no judge, and need not wait for this
+
+        before = comparable_rulings(self._context.project, self._plan.cases)
+        self._listener.judging_started(len(first_attempts))
+        for results in ask_judge(first_attempts, self._context):
+            opinions = []
+            for opinion, calls in results:
+                self._judge_calls[opinion.case] = (*self._judge_calls.get(opinion.case, ()), *calls)
+                opinions.append(replace(opinion, baseline=before.get(opinion.case)))
+            self._listener.opinions_given(opinions)

@@ -1,0 +1,170 @@
+"""What a run leaves on disk: its evidence as it arrives, then its history, its reports and any new baseline."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic_core import to_json
+
+from pytest_evalgate.gate import sampling as shards
+from pytest_evalgate.gate.attempt import Attempt
+from pytest_evalgate.gate.blocking_rules import blocks_for_certain, failure_of, preflight_reasons
+from pytest_evalgate.gate.evidence import Evidence, RunSummary, combine
+from pytest_evalgate.gate.judged import Opinion, update_rulings
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.verdict import Verdict
+from pytest_evalgate.llm.prices import BilledCall, price
+from pytest_evalgate.project.project import Project
+from pytest_evalgate.report import github, html, markdown
+from pytest_evalgate.report.model import Report, build_report
+from pytest_evalgate.report.verdict_json import verdict_json
+from pytest_evalgate.run.evaluate import Listener
+from pytest_evalgate.runner.attempt import AttemptResult
+from pytest_evalgate.store.baseline_file import format_baseline
+from pytest_evalgate.store.database import Database
+from pytest_evalgate.store.evidence_file import EvidenceWriter, Record, StoredRun, read_evidence
+from pytest_evalgate.store.findings import Blame
+from pytest_evalgate.store.folders import OutputFolder, cannot_write, write_atomically
+from pytest_evalgate.store.history import History
+from pytest_evalgate.util.stopping import Stop
+
+
+def write_reports(report: Report, output: OutputFolder) -> None:
+    write_atomically(output.summary, markdown.render(report))
+    write_atomically(output.html_report, html.render(report))
+    write_atomically(output.verdict, [to_json(verdict_json(report), indent=1), b"\n"])
+
+
+class Recorder(Listener):
+    """Holds the files in `.evalgate/` open for one run. Call `start`, `finish`, `report` and `close`, in that order."""
+
+    def __init__(self, project: Project, fresh: bool) -> None:
+        self._project = project
+        self._output = project.output
+        self._output.create()
+        self._open_files = ExitStack()
+        self._database = None
+        self._history = None
+        if not fresh:
+            self._database = self._open_files.enter_context(Database(self._output.database))
+            self._history = History(self._database)
+        self.attempts: list[Attempt] = []
+        self._opinions: list[Opinion] = []
+        self._write_error: Stop | None = None
+        self._failure_is_remembered = False
+
+    def with_earlier_failures(self, plan: RunPlan) -> RunPlan:
+        if self._history is None or not plan.mode.judges_commit:
+            return plan
+        return replace(plan, earlier=self._history.earlier_failures(plan.state))
+
+    def start(self, plan: RunPlan) -> None:
+        self._plan = plan
+        self._writer = self._open_files.enter_context(EvidenceWriter(self._output.evidence, plan))
+
+    def start_from_shards(self, plan: RunPlan, folder: Path) -> Evidence:
+        """Instead of `start` and a run: the evidence of the shards under this folder, as one run's."""
+        evidence, opinions, _ = _merge_shards(plan, folder)
+        self.start(evidence.plan)
+        self._write(evidence.attempts)
+        self.opinions_given(opinions)
+        return evidence
+
+    def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
+        attempts = [result.attempt for result in results]
+        self.attempts += attempts
+        self._write(attempts)
+        if self._history is None or self._failure_is_remembered:
+            return
+        # At once, so that cancelling the run doesn't make the failure go away.
+        failed = [attempt for attempt in attempts if blocks_for_certain(self._plan, attempt)]
+        if failed:
+            self._history.remember_failure(self._plan, failure_of("regressed", failed))
+            self._failure_is_remembered = True
+
+    def opinions_given(self, opinions: Sequence[Opinion]) -> None:
+        self._opinions += opinions
+        self._write(opinions)
+
+    def reason_to_stop(self) -> Stop | None:
+        return self._write_error
+
+    def with_problems(self, evidence: Evidence) -> Evidence:
+        """The evidence, with whatever went wrong with the files."""
+        problems = RunSummary(
+            stopped=(self._write_error.message,) if self._write_error else (),
+            notes=tuple(self._database.notes) if self._database and not self._write_error else (),
+        )
+        return replace(evidence, summary=combine([evidence.summary_so_far, problems]))
+
+    def finish(self, evidence: Evidence, verdict: Verdict) -> None:
+        """Mark the evidence as whole, and add the run to the history."""
+        self._write([evidence.summary_so_far])
+        if self._history and evidence.attempts:
+            self._history.record(evidence, verdict)
+
+    def report(self, evidence: Evidence, verdict: Verdict, blame: Blame | None = None) -> Report:
+        if blame:  # so that `pytest-evalgate verdict` can show it again
+            self._write([blame])
+        rulings = None
+        if evidence.plan.mode.writes_baseline and not verdict.reasons:
+            judge = self._project.settings.judge
+            old = self._project.recorded_rulings()
+            rulings = update_rulings(evidence, self._opinions, old, judge.name if judge else "")
+        return build_report(evidence, verdict, self._opinions, self._history, rulings, blame)
+
+    def close(self) -> None:
+        self._open_files.close()
+
+    def _write(self, records: Iterable[Record]) -> None:
+        if self._write_error:
+            return
+        try:
+            self._writer.write(records)
+        except OSError as error:
+            self._write_error = Stop(cannot_write(error, self._output.evidence))
+
+
+def _merge_shards(plan: RunPlan, folder: Path) -> StoredRun:
+    if preflight_reasons(plan):  # no shard will have run
+        return StoredRun(Evidence(plan, summary=RunSummary()), [])
+    evidence_by_file = {}
+    opinions = []
+    for path in sorted(folder.rglob("*evidence*.jsonl")):
+        if path.is_file():
+            shard = read_evidence(path)
+            evidence_by_file[str(path)] = shard.evidence
+            opinions += [opinion for opinion in shard.opinions if opinion.case in plan.cases]
+    return StoredRun(shards.merge(plan, evidence_by_file), opinions)
+
+
+def publish(project: Project, report: Report) -> None:
+    """Write the reports, and the baseline if the run made a new one."""
+    if report.baseline_to_write and report.rulings:
+        write_atomically(project.baseline_path, format_baseline(report.baseline_to_write, report.rulings.rulings))
+    write_reports(report, project.output)
+    github.write_step_files(report)
+
+
+class PriceLoader(Listener):
+    """Loading the price list takes half a second of CPU, which is free while a batch's last calls are in flight."""
+
+    def __init__(self) -> None:
+        self._until_halfway = 0
+        self._started = False
+
+    def batch_started(self, attempts: int) -> None:
+        self._until_halfway = attempts // 2
+
+    def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
+        self._until_halfway -= len(results)
+        if self._started or self._until_halfway >= 0:
+            return
+        for result in results:
+            for call in result.attempt.calls:
+                if not call.replayed:
+                    self._started = True
+                    threading.Thread(target=price, args=[BilledCall(call.model, call.tokens)], daemon=True).start()
+                    return

@@ -1,1 +1,0 @@
-"""What `pytest-evalgate init` adds to a project. The `.in` files are its templates."""

@@ -1,1 +1,0 @@
-"""What users write: settings, cases and their checks."""
