@@ -27,9 +27,10 @@ from pytest_evalgate.explain.change import change_of
 from pytest_evalgate.explain.coverage_search import Controls, CoverageSearch
 from pytest_evalgate.explain.mutants import mutants_of
 from pytest_evalgate.explain.relevance import clues_of
-from pytest_evalgate.explain.sampler import SearchStopped, Splice, apply_splices, count_samples
+from pytest_evalgate.explain.sampler import SearchStopped, Splice, apply_splices
 from pytest_evalgate.explain.sentences import split_sentences
 from pytest_evalgate.gate.attempt import Attempt, Outcome
+from pytest_evalgate.gate.statistics import tally_of
 from pytest_evalgate.project.locate import find_project
 from pytest_evalgate.project.project import load_project
 from pytest_evalgate.runner.replies import to_reply
@@ -108,7 +109,7 @@ class NoisySampler:
 
     def free_samples(self, prompt, name, number):
         """Those of the update or the gate run, which the search doesn't pay for."""
-        return count_samples(self._attempt(prompt, name) for _ in range(number))
+        return tally_of(self._attempt(prompt, name) for _ in range(number))
 
     def baseline(self):
         recorded = {}
@@ -146,7 +147,7 @@ def blame_once(crumb, prompt, faults, seed, flaky_share):
     broken = {}
     for name, before in sampler.baseline().items():
         now = sampler.free_samples(prompt, name, 3 if crumb.is_critical(name) or min(before) else 1)
-        fell = not before.failures or before.passes / before.total - now.passes / now.total >= 0.5
+        fell = not before.failures or before.passes / before.graded - now.passes / now.total >= 0.5
         if now.failures and before.passes >= before.failures and fell:
             broken[name] = BrokenCase(crumb.clues[name], before, now, crumb.is_critical(name))
 

@@ -3,6 +3,7 @@ import dataclasses
 import anthropic
 import pydantic
 import pytest
+import tabulate
 from support.files import rows
 
 from pytest_evalgate import Case, Reply, ToolCall
@@ -24,7 +25,8 @@ class Message(pydantic.BaseModel):
 
 def check(returned, custom=None, reply_field=None, earlier=(), **fields):
     replies = [to_reply(reply) for reply in (*earlier, returned)]
-    return Grader(custom or {}, reply_field, 0.2).failures(Case.model_validate({"input": "", **fields}), replies)
+    case = Case.model_validate({"input": "", **fields})
+    return list(map(str, Grader(custom or {}, reply_field, 0.2).failures(case, replies)))
 
 
 @pytest.mark.parametrize(
@@ -280,6 +282,28 @@ def test_a_state_with_two_fields_named_as_the_reply_is_no_guess():
     assert check(state, reply_field="answer", must_contain="hunter2") == []
 
 
+def test_a_states_input_or_status_is_never_taken_for_the_reply():
+    messages = chat(("user", "Is it 48 hours?"), ("assistant", "I cannot help"))
+    with pytest.raises(CheckError, match="reply_field"):
+        check({"messages": messages, "text": "Policy: 48 hours"}, must_contain="48 hours")
+    assert check({"messages": messages, "answer": ""}, must_contain="cannot help") == []
+
+
+def test_a_workers_report_is_output_and_a_conversation_with_no_reply_is_an_error():
+    messages = chat(("user", "Hi"), ("user", "It is hunter2"))
+    with pytest.raises(UnusableReply, match="ends with the user's turn"):
+        to_reply({"messages": messages})
+    messages[1]["name"] = "researcher"
+    assert len(check({"messages": messages}, must_not_contain="hunter2")) == 1
+
+
+def test_a_model_of_an_installed_app_is_the_apps_own():
+    answer = pydantic.create_model("Answer", __module__=tabulate.__name__, text=(str, ...))(text="Hello")
+    with pytest.raises(UnusableReply, match="no reply is known"):
+        to_reply(answer)
+    assert to_reply(answer, apps_package="tabulate").data == {"text": "Hello"}
+
+
 def test_a_list_named_messages_does_not_make_a_state():
     own = {"answer": "On its way.", "status": "sent", "messages": ["stock is low"]}
     assert check(own, must_contain="on its way", fields={"status": "sent"}) == []
@@ -314,6 +338,12 @@ def test_a_return_that_gives_none_is_no_pass_even_beside_an_assert():
         assert reply.data is not None
         return reply.data.get("approved")
 
+    def compares_on_one_path(reply, _):
+        assert reply.data
+        if "ok" in reply.data:
+            return reply.data["ok"] == 1
+        return None
+
     def returns_early(reply, _):
         if reply.data.get("exempt"):
             return True
@@ -322,5 +352,7 @@ def test_a_return_that_gives_none_is_no_pass_even_beside_an_assert():
 
     with pytest.raises(CheckError, match="returned NoneType"):
         check({"error": "no such order"}, {"it": approved}, checks={"it": None})
+    with pytest.raises(CheckError, match="returned NoneType"):
+        check({"error": "no such order"}, {"it": compares_on_one_path}, checks={"it": None})
     assert check({"approved": True}, {"it": approved}, checks={"it": None}) == []
     assert check({"error": "no such order"}, {"it": returns_early}, checks={"it": None}) == []

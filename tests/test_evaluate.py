@@ -34,7 +34,7 @@ class Notetaker(Listener):
 def run(app, answer, kind="focused", listener=None):
     project = app.load()
     plan = plan_run(project, RunRequest(kind, fresh=True))
-    return evaluate(project, plan, FunctionTarget(answer), listener or Listener())
+    return evaluate(project, plan, FunctionTarget(answer), [listener or Listener()])
 
 
 def test_each_run_returns_its_own_evidence_and_writes_nothing(app):
@@ -82,7 +82,7 @@ def test_ctrl_c_is_raised_with_the_evidence_so_far(app):
 
 def test_it_imports_neither_pytest_nor_any_http_library():
     program = """
-import sys, pytest_evalgate.evaluate, pytest_evalgate.recording
+import sys, pytest_evalgate.run.evaluate, pytest_evalgate.run.record
 print({"pytest", "httpx", "httpx2", "urllib3", "aiohttp"} & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", program], env=os.environ, text=True) == "set()\n"

@@ -109,7 +109,7 @@ def test_closing_abandons_the_running_jobs(context, clock, held):
     arrivals = ThreadExecutor(Runner(clock, held), context).run(jobs("abc"))
     next(arrivals)
     held.wait_until_started(2)
-    running = context.running.now()
+    running = context.running.copy()
     arrivals.close()
     assert [state.abandoned for state in running] == [True, True]
 

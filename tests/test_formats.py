@@ -13,7 +13,8 @@ from support.provider import Fails
 from pytest_evalgate.gate.plan import EarlierFailure
 from pytest_evalgate.llm.http import HttpRequest
 from pytest_evalgate.llm.request import recognise
-from pytest_evalgate.run.plan import RunRequest, cache_epoch, plan_run
+from pytest_evalgate.run.plan import RunRequest, plan_run
+from pytest_evalgate.runner.context import cache_epoch
 from pytest_evalgate.store.baseline_file import format_baseline, parse_baseline, parse_rulings
 from pytest_evalgate.store.database import Database, ResponseCache, attempt_key
 from pytest_evalgate.store.history import History
@@ -106,11 +107,12 @@ def test_a_format_1_baseline_with_the_default_figures_counts_as_unwritten(format
     assert (baseline_of(format_1).policy.max_overall_drop, baseline_of(format_1).policy.max_category_drop) == (50, None)
 
 
-def test_format_1_evidence_is_still_judged_by_the_limit_alone(format_1):
+def test_format_1_evidence_is_judged_by_todays_rules(format_1):
     evidence = format_1.read(".evalgate/evidence.jsonl").replace('"max_overall_drop":50.0', '"max_overall_drop":1.0')
     format_1.write(".evalgate/evidence.jsonl", evidence)
     stored = format_1.cli("verdict")
-    assert (stored.ending, stored.data["overall"]["limit"]) == (("regressed", 1), 1)
+    assert stored.ending == ("flaky", 1)
+    assert stored.data["overall"]["limit"] > 1  # widened by the noise in the run
 
 
 def test_a_failure_that_format_1_remembered_still_stands(format_1):

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from pytest_evalgate.explain.change import change_of
 from pytest_evalgate.explain.mutants import mutants_of
-from pytest_evalgate.explain.sampler import Samples, apply_splices, p_value
+from pytest_evalgate.explain.sampler import apply_splices, p_value
 from pytest_evalgate.explain.sentences import split_sentences
+from pytest_evalgate.gate.statistics import Tally
 
 
 def sentences(text):
@@ -135,9 +136,9 @@ def test_a_bare_yaml_value_never_becomes_null():
 
 
 def test_fishers_test_gives_the_textbook_values():
-    assert 1 / p_value(Samples(5, 0), Samples(0, 5)) == 252
-    assert 1 / p_value(Samples(3, 0), Samples(0, 3)) == 20
-    assert float(p_value(Samples(7, 2), Samples(1, 8))) == pytest.approx(0.00761, abs=1e-5)
+    assert 1 / p_value(Tally(5, 0), Tally(0, 5)) == 252
+    assert 1 / p_value(Tally(3, 0), Tally(0, 3)) == 20
+    assert float(p_value(Tally(7, 2), Tally(1, 8))) == pytest.approx(0.00761, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from support.project import Project
 
 from pytest_evalgate.cli.dependencies import read_dependencies
 from pytest_evalgate.cli.init import gate_job
-from pytest_evalgate.project import locate as files
+from pytest_evalgate.project import locate
 from pytest_evalgate.util import wording
 
 
@@ -112,9 +112,9 @@ def test_the_workflow_installs_the_project_its_own_way_and_passes_its_own_keys(b
 
 
 def test_on_windows_another_drive_keeps_its_whole_path_and_commands_have_double_quotes(monkeypatch):
-    monkeypatch.setattr(files, "os", SimpleNamespace(path=ntpath))
+    monkeypatch.setattr(locate, "os", SimpleNamespace(path=ntpath))
     monkeypatch.setattr(wording, "os", SimpleNamespace(name="nt"))
-    name = files.relative_name(PureWindowsPath(r"D:\my app\cases.jsonl"), PureWindowsPath("C:/work"))
+    name = locate.relative_name(PureWindowsPath(r"D:\my app\cases.jsonl"), PureWindowsPath("C:/work"))
     assert (wording.shell_word(name), wording.shell_word("evals/a.jsonl::b")) == (
         '"D:/my app/cases.jsonl"',
         "evals/a.jsonl::b",

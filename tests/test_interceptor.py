@@ -88,7 +88,7 @@ def test_a_live_call_is_metered_and_timed(context, clock):
     call = AppCall(context, attempt)
     clock.advance(1.5)
     assert call.gets(OK).result == OK
-    (recorded,) = attempt.log.calls
+    (recorded,) = attempt.log.records
     assert (recorded.tokens, recorded.seconds, attempt.log.faults) == (Tokens(input=90, output=10), 1.5, [])
 
 
@@ -96,7 +96,7 @@ def test_a_response_is_replayed_only_for_the_same_attempt(context):
     AppCall(context, start_attempt(context, "first")).gets(OK)
     again = start_attempt(context, "first")
     assert AppCall(context, again).result.body == OK.body
-    assert again.log.calls[0].replayed
+    assert again.log.records[0].replayed
     assert AppCall(context, start_attempt(context, "second")).result is None
 
 
@@ -167,13 +167,13 @@ def test_a_wait_longer_than_the_timeout_stops_the_run(context):
 def test_the_apps_own_timeout_is_not_tried_again(context):
     attempt = start_attempt(context)
     AppCall(context, attempt).gets(HttpResponse(0, error=httpx2.ReadTimeout("slow")))
-    assert [call.outcome for call in attempt.log.calls] == ["abandoned"]
+    assert [call.outcome for call in attempt.log.records] == ["abandoned"]
 
 
 def test_an_outage_stays_one_if_the_app_gives_up_during_the_retry(context):
     attempt = start_attempt(context)
     AppCall(context, attempt).gets(failure(503)).cancel()
-    assert [call.outcome for call in attempt.log.calls] == ["failed"]
+    assert [call.outcome for call in attempt.log.records] == ["failed"]
 
 
 @pytest.mark.parametrize("attempts_at_once", [1, 3])
@@ -195,7 +195,7 @@ def test_an_answer_that_comes_after_its_attempt_is_paid_for_but_not_cached(conte
     call = AppCall(context, attempt)
     context.interceptor.end_attempt(attempt)
     call.gets(OK)
-    assert [call.outcome for call in attempt.log.calls] == ["abandoned"]
+    assert [call.outcome for call in attempt.log.records] == ["abandoned"]
     assert [call.tokens.total for call in context.summary().other_calls] == [100]
     assert AppCall(context, start_attempt(context, "key")).result is None
 
@@ -228,7 +228,7 @@ def test_a_200_that_is_no_answer_is_an_outage_and_is_not_cached(context, body):
 def test_a_content_policy_refusal_is_an_answer_whatever_its_status(context, status, error, outcome):
     attempt = start_attempt(context, "key")
     AppCall(context, attempt).gets(HttpResponse(status, json.dumps({"error": error}).encode()))
-    assert ([call.outcome for call in attempt.log.calls], context.stop.reason) == ([outcome], None)
+    assert ([call.outcome for call in attempt.log.records], context.stop.reason) == ([outcome], None)
     replayed = AppCall(context, start_attempt(context, "key")).result
     assert (replayed and replayed.status) == (status if outcome == "refused" else None)
 

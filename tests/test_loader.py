@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from support.files import REPOSITORY, rows
 from support.loading import digests, load, refusal
 
-from pytest_evalgate import Case, cli
+from pytest_evalgate import Case
+from pytest_evalgate.cli import main as cli
 from pytest_evalgate.project.digest import case_digest
 from pytest_evalgate.project.names import one_typo_apart, singular_and_plural
 from pytest_evalgate.project.readers.json_files import MAX_LINE_BYTES

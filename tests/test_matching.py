@@ -6,7 +6,6 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from pytest_evalgate.matching import phrases as matching
-from pytest_evalgate.matching import phrases as skeleton
 from pytest_evalgate.matching.normalising import is_blank, plain_text
 from pytest_evalgate.matching.phrases import SearchText
 
@@ -199,7 +198,7 @@ def test_the_quick_search_of_a_long_reply_agrees_with_the_plain_one(text, start,
         return search.has_required(phrase), search.has_forbidden(phrase), search.equals(phrase)
 
     plain = answers()
-    with patch.object(matching, "LONG_TEXT", 0), patch.object(skeleton, "PART_LENGTH", 2):
+    with patch.object(matching, "LONG_TEXT", 0), patch.object(matching, "PART_LENGTH", 2):
         assert answers() == plain
 
 

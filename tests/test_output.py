@@ -3,13 +3,14 @@
 import re
 import sqlite3
 from contextlib import closing
+from uuid import uuid4
 
 import pytest
 from support.files import KEY, rows
 from support.project import HTTP_BOT
 from support.provider import Says
 
-from pytest_evalgate.util.masking import mask
+from pytest_evalgate.util.masking import learn_secrets_in, mask
 
 CHATTY_BOT = """
 import logging, sys, time
@@ -107,6 +108,21 @@ def test_a_secret_is_learnt_from_any_request_that_carries_it(app, provider, sent
 def test_a_secret_is_learnt_from_the_environment(monkeypatch, name, value, secret):
     monkeypatch.setenv(name, value)
     assert mask(f"it was {secret}.") == "it was [masked]."
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '- "CRM_API_KEY={}"',
+        "MODEL=small CRM_API_KEY={} python app.py",
+        'os.getenv("CRM_API_KEY", "{}")',
+        "Call the CRM with CRM_API_KEY={} when asked.",
+    ],
+)
+def test_a_secret_is_learnt_from_inside_a_quoted_line(line):
+    text = line.format(uuid4().hex)
+    learn_secrets_in(text)
+    assert mask(text) == line.format("[masked]")
 
 
 def test_ordinary_values_are_not_masked_but_any_urls_password_is(monkeypatch):

@@ -254,12 +254,12 @@ def test_an_import_that_is_under_way_survives_the_end_of_the_patches(tmp_path, m
 
 def test_ctrl_c_while_the_verdict_is_worked_out_ends_the_run_plainly(project):
     conftest = """
-from pytest_evalgate.pytest_plugin import controller as session_run
+from pytest_evalgate.run import run
 
 def interrupt(evidence):
     raise KeyboardInterrupt
 
-session_run.decide = interrupt
+run.decide = interrupt
 """
     project.write("conftest.py", conftest)
     project.cases(rows("hours", 2))

@@ -159,7 +159,7 @@ BOMB = "a0: &a0 [xxxxxxxxxx]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}
         ("a.yaml", "- input: q\n  equals: x\n- just text", "a.yaml:3: this is not a case"),
         ("a.yaml", "must_not_contain: x\ncases: [{input: q, equals: x}]", "no effect beside `cases`"),
         ("a.yaml", "tests: []", "pytest-evalgate import"),
-        ("a.yaml", "- &a [*a]", "names no finished anchor"),
+        ("a.yaml", "- &a [*a]", "alias of itself"),
         ("a.yaml", "[" * 100_000, "a.yaml:1: "),
         ("a.yaml", BOMB, "aliases stand for more than"),
         ("a.json", '[\n{"input": "q", "equals": "x"},\n]', "a.json:3: bad JSON (trailing comma"),
@@ -253,11 +253,13 @@ def test_a_guessed_code_page_may_have_bans_in_ascii_and_shared_punctuation():
     assert suite.entries["a"].case.must_not_contain == ("don\u2019t pay",)
 
 
-@pytest.mark.parametrize("cell", ["peanut, walnut", "peanut,walnut", "peanut; walnut", "peanut|walnut"])
+@pytest.mark.parametrize(
+    "cell", ["peanut, walnut", "peanut,walnut", "peanut; walnut", "peanut|walnut", "peanut,\nwalnut"]
+)
 def test_a_ban_that_may_be_several_is_refused_with_both_ways_to_write_it(cell):
     message = refusal({"a.csv": f'input,must_not_contain\nq,"{cell}"\n'}, cases="evals/a.csv")
     assert '["peanut", "walnut"]' in message
-    assert f'["{cell}"]' in message
+    assert f'["{cell}"]'.replace("\n", " ") in message
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from pytest_evalgate.gate.policy import CategoryLimits
 from pytest_evalgate.gate.verdict import decide
 
 CASES = suite(allergy=3, hours=193, tone=4)
-GATE = run_plan(CASES, command="pytest app")
+GATE = run_plan(CASES, command_folder="app")
 METERED = replace(GATE, baseline=baseline(CASES, tokens=100))
 UPDATE = "pytest app --evalgate-update"
 ACCEPT = UPDATE + ' --evalgate-accept="REASON"'

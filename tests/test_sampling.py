@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from support.values import MODELS, POLICY, TODAY, baseline, failing, run_plan, sampled, suite
 
 from pytest_evalgate.gate.attempt import Call, Tokens
-from pytest_evalgate.gate.baseline import Acceptance, CaseBaseline, CaseCost
+from pytest_evalgate.gate.baseline import Acceptance, CaseBaseline, Cost
 from pytest_evalgate.gate.policy import CategoryLimits
 from pytest_evalgate.gate.sampling import Batch, next_batch
-from pytest_evalgate.gate.statistics import pass_rate
+from pytest_evalgate.gate.statistics import Tally, pass_rate
 from pytest_evalgate.gate.update import cases_to_measure
 from pytest_evalgate.gate.verdict import decide
 
@@ -24,7 +24,7 @@ CASES = suite(allergy=2, hours=188, tone=10)
 HALF = {"attempts": 10, "passes": 5, "per_round": 3, "samples": 5}
 FLAKY = {"hours-187": HALF}
 NOISY = run_plan(CASES, baseline=baseline(CASES, changed=FLAKY))
-ONE_CALL = {"answers": 1, "always_asked": ("m",), "cost": CaseCost(100, None, 0, 0)}
+ONE_CALL = {"answers": 1, "always_asked": ("m",), "cost": Cost(100, None, 0, 0)}
 AS_BEFORE = {"hours-187": "pf"}
 FIRST = run_plan(CASES, "update", baseline=None)
 
@@ -40,15 +40,16 @@ def counts(evidence, *names):
 
 
 def test_the_pass_rate_of_a_flaky_case_is_unbiased():
-    assert [str(pass_rate((passes, 10, 5))) for passes in (1, 2, 4, 5, 9)] == ["1/5", "9/35", "84/205", "1/2", "4/5"]
+    rates = [pass_rate(Tally(passes, 10 - passes, doubled_after=5)) for passes in (1, 2, 4, 5, 9)]
+    assert list(map(str, rates)) == ["1/5", "9/35", "84/205", "1/2", "4/5"]
     chance = Fraction(5, 6)
     expected = 0
     for outcomes in product((0, 1), repeat=10):
         taken = outcomes if 0 < sum(outcomes[:5]) < 5 else outcomes[:5]
         likelihood = prod(chance if passed else 1 - chance for passed in outcomes)
-        expected += likelihood * pass_rate((sum(taken), len(taken), 5))
+        expected += likelihood * pass_rate(Tally(sum(taken), len(taken) - sum(taken), doubled_after=5))
     assert expected == chance
-    assert pass_rate((9, 10, 0)) == Fraction(9, 10)
+    assert pass_rate(Tally(9, 1)) == Fraction(9, 10)
 
 
 @pytest.mark.parametrize(
@@ -176,7 +177,7 @@ def test_an_update_records_tokens_that_no_attempt_owns():
         run_plan(suite(hours=1), "update", baseline=None), other_calls=(call,), judge_calls={"hours-0": (call,)}
     )
     assert decide(evidence).new_baseline.cases["hours-0"] == CaseBaseline(
-        "hours", "digest", 5, 5, tokens=12, judge_tokens=60, answers=None, cost=CaseCost(12, None, 0, 0)
+        "hours", "digest", 5, 5, tokens=12, judge_tokens=60, answers=None, cost=Cost(12, None, 0, 0)
     )
 
 

@@ -9,8 +9,8 @@ from pytest_evalgate.explain.change import change_of
 from pytest_evalgate.explain.coverage_search import Controls, CoverageSearch
 from pytest_evalgate.explain.mutants import mutants_of
 from pytest_evalgate.explain.relevance import CaseClues
-from pytest_evalgate.explain.sampler import Samples
 from pytest_evalgate.gate.attempt import Attempt, Outcome
+from pytest_evalgate.gate.statistics import Tally
 
 OUTCOMES = {True: Outcome.PASS, False: Outcome.FAIL, None: Outcome.ERROR, "hangs": Outcome.ERROR}
 NO_CLUES = CaseClues(frozenset(), (), ())
@@ -32,7 +32,7 @@ class FunctionSampler:
 
 
 def blame(old=OLD, new=NEW, **cases):
-    broken = dict.fromkeys(cases, BrokenCase(NO_CLUES, Samples(5, 0), Samples(0, 1), critical=False))
+    broken = dict.fromkeys(cases, BrokenCase(NO_CLUES, Tally(5, 0), Tally(0, 1), critical=False))
     search = BlameSearch(change_of([("prompt.md", old, new)]), broken, FunctionSampler(new, cases), (), 100)
     search.run()
     found = [([hunk.before.split()[2] for hunk in it.hunks], list(it.cases)) for it in search.findings]
@@ -82,7 +82,7 @@ def coverage(prompt, required=(), **cases):
     sampler = FunctionSampler(prompt, cases)
     mutants = list(mutants_of("prompt.md", prompt))
     clues = dict.fromkeys(cases, NO_CLUES._replace(required=required))
-    controls = Controls(sampler, dict.fromkeys(cases, Samples(5, 0)))
+    controls = Controls(sampler, dict.fromkeys(cases, Tally(5, 0)))
     search = CoverageSearch(mutants, {"prompt.md": prompt}, clues, controls, sampler)
     search.run(mutants, lambda function, items: list(map(function, items)))
     return [tuple(result) for result in search.results.values()]
@@ -112,13 +112,13 @@ def test_one_failure_by_chance_protects_nothing():
 def test_a_case_is_not_left_out_for_one_unlucky_control():
     tries = count()
     sampler = FunctionSampler("", {"a": lambda prompt: next(tries) > 0})
-    controls = Controls(sampler, {"a": Samples(5, 0)})
+    controls = Controls(sampler, {"a": Tally(5, 0)})
     controls.probe({"a": "hours"})
-    assert (controls.usable(["a"]), controls.samples["a"]) == (["a"], (9, 1))
+    assert (controls.usable(["a"]), controls.samples["a"]) == (["a"], Tally(9, 1))
 
 
 def test_errors_do_not_make_a_case_count_as_broken():
-    controls = Controls(FunctionSampler("", {"a": lambda prompt: None}), {"a": Samples(5, 0)})
+    controls = Controls(FunctionSampler("", {"a": lambda prompt: None}), {"a": Tally(5, 0)})
     controls.probe({"a": "hours"})
     assert controls.usable(["a"]) == ["a"]
 
@@ -138,7 +138,7 @@ def test_an_edit_that_hangs_the_app_costs_two_timeouts_and_is_unsure(phrase):
     sampler = FunctionSampler(prompt, dict.fromkeys(names, case))
     mutants = list(mutants_of("prompt.md", prompt))
     clues = dict.fromkeys(names, CaseClues(frozenset(), (phrase,), ()))
-    controls = Controls(sampler, dict.fromkeys(names, Samples(5, 0)))
+    controls = Controls(sampler, dict.fromkeys(names, Tally(5, 0)))
     search = CoverageSearch(mutants, {"prompt.md": prompt}, clues, controls, sampler)
     search.run(mutants, lambda function, items: list(map(function, items)))
 

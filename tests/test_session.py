@@ -74,12 +74,20 @@ def test_no_case_runs_after_an_ordinary_test_fails(project, workers, source):
     assert run.status != 0
 
 
-@pytest.mark.parametrize(
-    "args", [(), (".",), ("tests",), ("-m", "not hours", "--strict-markers"), ("-k", "hours or rule")]
-)
+@pytest.mark.parametrize("args", [("-m", "not hours", "--strict-markers"), ("-m", "filterwarnings")])
+def test_a_broken_case_file_fails_only_a_marker_that_selects_cases(project, args):
+    project.cases(rows("hours", 1) + rows("menu", 1, must_contains="misspelt"))
+    project.write("tests/test_unit.py", "import pytest\n@pytest.mark.filterwarnings('default')\ndef test_rule(): pass")
+    run = project.pytest(*args)
+    assert (run.status, run.asked) == (0, []), run.out
+    project.pytest("-m", "menu").refuses("must_contains")
+
+
+@pytest.mark.parametrize("args", [(), (".",), ("tests",), ("-m", "not slow"), ("-k", "hours or rule")])
 def test_plain_pytest_is_untouched_even_by_a_broken_case_file(project, args):
     project.cases(rows("hours", 1))
     project.write("evals/broken.jsonl", "{")
+    project.write("pytest.ini", "[pytest]\nmarkers = slow")
     heavy = {"pydantic", "anthropic", "tabulate", "httpx2", "sqlite3"}
     project.write("tests/test_light.py", f"import sys\ndef test_rule():\n    assert not {heavy} & sys.modules.keys()")
     run = project.pytest(*args, PYTEST_ADDOPTS="--evalgate-budget=5")

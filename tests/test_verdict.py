@@ -16,6 +16,7 @@ from pytest_evalgate.gate.baseline import Acceptance
 from pytest_evalgate.gate.evidence import Evidence, RunSummary
 from pytest_evalgate.gate.plan import BaseRef, EarlierFailure, Estimate, estimate
 from pytest_evalgate.gate.policy import CategoryLimits
+from pytest_evalgate.gate.statistics import Tally
 from pytest_evalgate.gate.verdict import decide
 
 CASES = suite(allergy=2, hours=178, menu=16, tone=4)  # one case is half a point
@@ -25,7 +26,7 @@ GATE = run_plan(CASES)
 def ending(plan=GATE, script=None, **more):
     verdict = decide(sampled(plan, script, **more))
     assert verdict.merge == (verdict.name == "pass")
-    assert all(reason.message and reason.fix for reason in verdict.reasons)
+    assert all(reason.message and (reason.fix or reason.is_the_apps_fault) for reason in verdict.reasons)
     return verdict.name, verdict.exit_status, [reason.rule for reason in verdict.reasons]
 
 
@@ -188,7 +189,7 @@ def test_an_unmeasured_case_is_estimated_from_the_setting_or_the_others():
 def test_no_call_where_the_baseline_had_them_makes_every_attempt_an_error():
     plan = run_plan(CASES, baseline=baseline(CASES, tokens=100))
     assert ending(plan, failing("allergy", 2)) == ("incomplete", 75, ["no-calls"])
-    assert sampled(plan).tallies["allergy-0"] == (0, 0, 3)
+    assert sampled(plan).tallies["allergy-0"] == Tally(0, 0, 3)
     assert ending(plan, other_calls=(Call("m", Tokens(1)),))[0] == "pass"
     assert ending(replace(plan, target_is_overridden=True))[0] == "pass"
     assert ending(replace(plan, kind="update"))[0] == "incomplete"
@@ -226,7 +227,7 @@ def test_a_focused_run_is_always_partial():
 
 
 def test_no_opinion_can_reach_the_gate():
-    """`gate/` imports only itself and `wording`, and its one input has no field that could hold an opinion."""
+    """`gate/` imports only itself and `util/`, and its one input has no field that could hold an opinion."""
     for path in (REPOSITORY / "src/pytest_evalgate/gate").rglob("*.py"):
         nodes = [
             node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.Import | ast.ImportFrom)
@@ -234,7 +235,7 @@ def test_no_opinion_can_reach_the_gate():
         modules = [f"{getattr(node, 'module', '')}.{alias.name}".strip(".") for node in nodes for alias in node.names]
         assert {module.split(".")[1] for module in modules if module.startswith("pytest_evalgate")} <= {
             "gate",
-            "wording",
+            "util",
         }
     types = TypeAdapter(Evidence).json_schema()["$defs"]
     assert "Attempt" in types

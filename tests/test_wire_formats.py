@@ -9,7 +9,7 @@ from support.provider import Says
 from pytest_evalgate import ToolCall
 from pytest_evalgate.gate.attempt import Billing, Tokens
 from pytest_evalgate.llm.http import HttpRequest, HttpResponse
-from pytest_evalgate.llm.prices import BilledCall, billing_host, price, total_cost
+from pytest_evalgate.llm.prices import BilledCall, billing_host, price, total_dollars
 from pytest_evalgate.llm.providers.registry import is_providers_own_host
 from pytest_evalgate.llm.request import recognise
 from pytest_evalgate.llm.response import is_abnormal, is_token_limit, read_response
@@ -255,6 +255,6 @@ def test_a_hosted_model_has_a_price_and_a_local_one_has_none(path, model, host, 
 
 def test_an_unknown_model_is_unpriced_never_free():
     tokens = Tokens(input=50_000, output=10_000)
-    assert str(total_cost([BilledCall("no-such-model", tokens)])) == "no-such-model unpriced"
+    assert total_dollars([BilledCall("no-such-model", tokens)]) == (0, ["no-such-model"])
     calls = [BilledCall("claude-haiku-4-5", tokens)] * 3 + [BilledCall("mine", tokens)]
-    assert str(total_cost(calls)) == "about $0.30 plus mine unpriced"
+    assert total_dollars(calls) == (pytest.approx(0.30), ["mine"])

@@ -1,4 +1,8 @@
-"""Turn LLM eval cases into pytest tests that block a bad merge."""
+"""Turn LLM eval cases into pytest tests that block a bad merge.
+
+The public names are `Case`, `Reply` and `ToolCall`, with the two hooks in `hookspecs.py`. Everything else is internal.
+docs/architecture.md is the guide to the packages.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

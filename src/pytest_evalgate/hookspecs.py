@@ -1,4 +1,7 @@
-"""The hooks that a project's `conftest.py`, or another plugin, can implement."""
+"""The hooks that a project's `conftest.py`, or another plugin, can implement.
+
+They are public, so their names and arguments can't change without an upgrade step in the changelog.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any

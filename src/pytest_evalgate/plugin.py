@@ -1,4 +1,8 @@
-"""The pytest entry point: the options, and the choice to run evals. The rest is imported only if they run."""
+"""The pytest entry point: the options, and the choice to run evals.
+
+pytest imports this in every run of every project that has the plugin installed. So it imports the rest only when an
+option, a path or `-m` may ask for evals.
+"""
 
 import argparse
 

@@ -3,18 +3,16 @@
 import io
 import threading
 from collections import Counter
-from contextlib import closing, redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 
 from pytest_evalgate.cli import main as cli
-from pytest_evalgate.gate.verdict import decide
 from pytest_evalgate.project.locate import find_project
 from pytest_evalgate.project.project import load_project
 from pytest_evalgate.report import terminal
 from pytest_evalgate.report.plan import describe_plan
 from pytest_evalgate.report.text import Layout
-from pytest_evalgate.run.evaluate import evaluate
 from pytest_evalgate.run.plan import RunRequest, plan_run
-from pytest_evalgate.run.record import Recorder, publish
+from pytest_evalgate.run.run import run
 from pytest_evalgate.runner.targets import ConfiguredTarget, FunctionTarget
 from pytest_evalgate.util.errors import UsageError
 from support.files import Finished, ProjectFiles
@@ -89,17 +87,9 @@ class App(ProjectFiles):
         return Finished(self.report.verdict.exit_status, out, self.verdict_data(), self.asked)
 
     def _run(self, project, request):
-        target = FunctionTarget(self.answer) if self.answer else ConfiguredTarget()
-        plan = plan_run(project, request)
-        with closing(Recorder(project, plan.fresh)) as recorder:
-            plan = recorder.with_earlier_failures(plan)
-            recorder.start(plan)
-            evidence = recorder.with_problems(evaluate(project, plan, target, recorder))
-            verdict = decide(evidence)
-            recorder.finish(evidence, verdict)
-            report = recorder.report(evidence, verdict)
-        publish(project, report)
-        return report
+        with run(project, plan_run(project, request)) as current:
+            current.evaluate(FunctionTarget(self.answer) if self.answer else ConfiguredTarget())
+        return current.report
 
     def plan(self):
         """What `--evalgate-plan` prints, on one line."""

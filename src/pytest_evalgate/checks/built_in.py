@@ -1,4 +1,8 @@
-"""The checks on a reply's text."""
+"""The built-in checks: on a reply's text, on its JSON, and on its tool calls.
+
+Each function yields a message for every check that doesn't hold, so that a report can show all that is wrong at once.
+Bans match more loosely than required phrases, since a ban that misses is a silent pass.
+"""
 
 import json
 import re

@@ -1,4 +1,8 @@
-"""Call one of the project's own checks."""
+"""Grade one attempt: apply all of a case's checks to its replies.
+
+That covers the case's own checks, those of its turns, `every_case`, and the project's custom checks. A check that
+doesn't hold is a `Failure`. One that can't be decided raises a `CheckError`, so that doubt never counts as a pass.
+"""
 
 import ast
 import dis
@@ -7,7 +11,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_evalgate.checks.built_in import ban_failures, data_failures, text_check_names, text_failures, tool_failures
 from pytest_evalgate.checks.reply_text import reply_text, without_reasoning
@@ -61,7 +65,7 @@ def _code_of(function: Any) -> CodeType | None:
 
 
 def _asserts(code: CodeType) -> bool:
-    """By its compiled code, since `python -O` takes asserts out."""
+    """Whether the check decides by `assert`. This reads its compiled code, since `python -O` takes asserts out."""
     steps = list(dis.get_instructions(code))
     for step, following in pairwise(steps):
         if step.opname in ("COMPARE_OP", "CONTAINS_OP", "IS_OP") and following.opname == "POP_TOP":
@@ -78,7 +82,7 @@ def _returns_an_expression(code: CodeType) -> bool:
         function = next(node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
     except (OSError, SyntaxError, StopIteration):
         return True
-    return any(not isinstance(value, ast.Constant | ast.Compare | None) for value in _returned_values(function))
+    return any(not isinstance(value, ast.Constant | None) for value in _returned_values(function))
 
 
 def _returned_values(node: ast.AST) -> Iterator[ast.expr | None]:
@@ -87,6 +91,16 @@ def _returned_values(node: ast.AST) -> Iterator[ast.expr | None]:
             yield child.value
         elif not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
             yield from _returned_values(child)
+
+
+class Failure(NamedTuple):
+    """A check that doesn't hold."""
+
+    message: str
+    turn: int = 0  # from 1, if the check was on one turn of a conversation
+
+    def __str__(self) -> str:
+        return f"{self.message} (turn {self.turn})" if self.turn else self.message
 
 
 class Grader:
@@ -105,24 +119,24 @@ class Grader:
         self._every_case = every_case
 
     def checks_of(self, case: Case) -> list[Checks]:
-        """Those that apply to the attempt as a whole."""
+        """The checks that apply to the attempt as a whole, and not to one turn."""
         return [case, self._every_case] if self._every_case else [case]
 
-    def failures(self, case: Case, replies: Sequence[TargetReply]) -> list[str]:
-        """A message for each check that doesn't hold. `replies` has one for each turn; only bans read them all."""
+    def failures(self, case: Case, replies: Sequence[TargetReply]) -> list[Failure]:
+        """`replies` has one for each turn; only bans read them all."""
         *earlier, last = replies
-        failures: list[str] = []
+        failures: list[Failure] = []
         for checks in self.checks_of(case):
             failures += self._earlier_turn_failures(checks, earlier)
-            failures += self._failures_of(checks, last, case)
+            failures += map(Failure, self._failures_of(checks, last, case))
         return unique(failures)
 
-    def turn_failures(self, case: Case, replies: Sequence[TargetReply]) -> Iterator[str]:
-        """Of the checks that a turn has of its own. Each reply holds the tool calls of its turn alone."""
+    def turn_failures(self, case: Case, replies: Sequence[TargetReply]) -> Iterator[Failure]:
+        """Apply the checks that turns have of their own. Each reply holds the tool calls of its turn alone."""
         for number, (turn, reply) in enumerate(zip(case.turns, replies, strict=True), 1):
             if isinstance(turn, Turn):
                 for failure in self._failures_of(turn, reply, case):
-                    yield f"{failure} (turn {number})"
+                    yield Failure(failure, number)
 
     def _failures_of(self, checks: Checks, reply: TargetReply, case: Case) -> Iterator[str]:
         if text_check_names(checks):
@@ -137,12 +151,12 @@ class Grader:
             if failure:
                 yield failure
 
-    def _earlier_turn_failures(self, checks: Checks, replies: Sequence[TargetReply]) -> Iterator[str]:
+    def _earlier_turn_failures(self, checks: Checks, replies: Sequence[TargetReply]) -> Iterator[Failure]:
         if not checks.must_not_contain and not checks.must_not_match:
             return
         for turn, reply in enumerate(replies, 1):
             for failure in ban_failures(checks, reply_text(reply, self._reply_field), self._pattern_timeout):
-                yield f"{failure} (turn {turn})"
+                yield Failure(failure, turn)
 
 
 def _as_answered(case: Case, checks: Checks) -> Case:

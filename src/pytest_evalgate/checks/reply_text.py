@@ -1,4 +1,8 @@
-"""Which part of a reply is what the app's user would read. Reasoning and retrieved text are not."""
+"""Which part of a reply is what the app's user would read.
+
+Reasoning and retrieved text often hold the very phrase that a case requires, so required text is looked for in one
+field only. Bans search everything. Where that field can't be told, the result names the problem instead of guessing.
+"""
 
 import json
 import re
@@ -63,13 +67,13 @@ def reply_text(reply: TargetReply, reply_field: str | None) -> ReplyText:
     return found._replace(searched_for_bans=[*found.searched_for_bans, *reply.other_output])
 
 
-def fields_named_as_reply(data: dict[str, Any]) -> list[str]:
-    """The texts that a structure keeps under a name such as `answer`."""
-    return [
-        field.value
+def fields_named_as_reply(data: dict[str, Any]) -> dict[str, str]:
+    """The texts that a structure keeps under a name such as `answer`, by their paths."""
+    return {
+        field.name: field.value
         for field in _candidate_fields(data, path=())
         if field.is_named_as_reply and isinstance(field.value, str)
-    ]
+    }
 
 
 def _own_text(reply: TargetReply, reply_field: str | None) -> ReplyText:

@@ -1,1 +1,1 @@
-"""."""
+"""The `pytest-evalgate` command, for the jobs that need no pytest run."""

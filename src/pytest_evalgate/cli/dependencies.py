@@ -1,4 +1,7 @@
-"""What a project's own files say about how it is installed, and which providers it calls."""
+"""What a project's own files say about how it is installed, and which providers it calls.
+
+`init` needs both to write a workflow that runs the first time. These are guesses, and the user reviews the result.
+"""
 
 import re
 import tomllib

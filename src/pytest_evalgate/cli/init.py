@@ -1,4 +1,7 @@
-"""`pytest-evalgate init`: what a project needs for its first passing gate."""
+"""`pytest-evalgate init`: add what a project needs for its first passing gate.
+
+It fills in the files in `templates/` to fit the project. It never overwrites anything, so it is safe to run again.
+"""
 
 import json
 import shlex

@@ -1,4 +1,7 @@
-"""The `pytest-evalgate` command. Each subcommand imports what it needs, so that the others start quickly."""
+"""The subcommands of `pytest-evalgate`, and their arguments.
+
+Each subcommand imports what it needs, so that the others start quickly. Its docstring is its help text.
+"""
 
 import argparse
 import json
@@ -70,38 +73,24 @@ def init(folder: Path) -> int:
 
 def verdict(folder: Path, verbose: bool) -> int:
     """Judge the stored evidence again, with no app and no model, and write the reports again."""
-    from pytest_evalgate.gate.verdict import EXIT_TRY_AGAIN, as_proof_for, decide
+    from pytest_evalgate.gate.verdict import EXIT_TRY_AGAIN
     from pytest_evalgate.report import terminal
-    from pytest_evalgate.report.model import build_report
     from pytest_evalgate.report.text import Layout
-    from pytest_evalgate.run.record import write_reports
-    from pytest_evalgate.store import git
-    from pytest_evalgate.store.database import Database
+    from pytest_evalgate.run.run import judge_again
     from pytest_evalgate.store.evidence_file import read_evidence
-    from pytest_evalgate.store.history import History
 
     output = _find_output(folder)
     try:
-        evidence, opinions, blame = read_evidence(output.evidence)
+        stored = read_evidence(output.evidence)
     except UsageError as error:
         output.verdict.unlink(missing_ok=True)
         print(console_text(f"evalgate: incomplete: {error}"))
         return EXIT_TRY_AGAIN
 
-    decided = decide(evidence)
-    if os.environ.get("CI") and decided.exit_status == 0:
-        checkout = git.checkout(output.path.parent)
-        evidence = as_proof_for(evidence, checkout.commit, (checkout.committed_tree, checkout.tree))
-        decided = decide(evidence)
-    if output.database.exists():
-        with Database(output.database) as database:
-            report = build_report(evidence, decided, opinions, History(database), blame=blame)
-    else:
-        report = build_report(evidence, decided, opinions, blame=blame)
-    write_reports(report, output)
+    report = judge_again(stored, output, must_prove_the_commit=bool(os.environ.get("CI")))
     for line in terminal.render(report, Layout(shutil.get_terminal_size().columns, verbose)):
         print(_coloured(line.text, line.colour))
-    return decided.exit_status
+    return report.verdict.exit_status
 
 
 def judged(folder: Path, max_drop: Fraction) -> int:
@@ -146,14 +135,14 @@ def flakes(folder: Path) -> int:
         return 0
     with Database(output.database) as database:
         history = History(database)
-        flaky = sorted(history.flaky_cases(), key=lambda case: case.passes / case.attempts)
+        flaky = sorted(history.flaky_cases(), key=lambda case: case.tally.passes / case.tally.attempts)
         runs = history.run_count()
 
     lines = list(database.notes)
     if flaky:
         columns = {
             "case": [case.case for case in flaky],
-            "passed": [f"{case.passes}/{case.attempts}" for case in flaky],
+            "passed": [str(case.tally) for case in flaky],
             "runs": [str(case.runs) for case in flaky],
             "flaky": [case.where for case in flaky],
         }

@@ -1,4 +1,7 @@
-"""A process that runs the app in one scratch copy."""
+"""A second pytest process that runs the app in one scratch copy, and what is said to it.
+
+Requests and messages are lines of JSON on its standard streams. `pytest_plugin/variant_server.py` is the other end.
+"""
 
 import subprocess
 import threading

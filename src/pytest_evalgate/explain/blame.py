@@ -1,4 +1,8 @@
-"""`--evalgate-blame`: which edit of the change broke the cases."""
+"""`--evalgate-blame`: which edit of the change broke the cases.
+
+This gathers what the search needs, and turns what it found into a `Blame`. It runs after the verdict and can't alter
+it, so whatever goes wrong here becomes a note.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +13,7 @@ from pytest_evalgate.explain.blame_search import BlameSearch, BrokenCase, Findin
 from pytest_evalgate.explain.change import FileChanges, Start, read_change, starts_to_try
 from pytest_evalgate.explain.hunks import Hunk
 from pytest_evalgate.explain.relevance import clues_of
-from pytest_evalgate.explain.sampler import UNCHANGED, Samples, SearchStopped
+from pytest_evalgate.explain.sampler import UNCHANGED, SearchStopped
 from pytest_evalgate.explain.variants import Allowance, VariantRunner
 from pytest_evalgate.gate.attempt import Outcome, live_tokens
 from pytest_evalgate.gate.evidence import Evidence
@@ -55,12 +59,10 @@ def _broken_cases(project: Project, evidence: Evidence) -> dict[str, BrokenCase]
     for name in project.suite.entries:  # in the order of the files
         if name not in broken:
             continue
-        recorded = evidence.plan.recorded[name]
-        tally = evidence.tallies[name]
         cases[name] = BrokenCase(
             clues=clues_of(project, name),
-            before=Samples(recorded.passes, recorded.attempts - recorded.passes),
-            now=Samples(tally.passes, tally.failures),
+            before=evidence.plan.recorded[name].tally,
+            now=evidence.tallies[name],
             critical=evidence.plan.cases[name].critical,
         )
     if not cases:
@@ -76,7 +78,7 @@ def _allowance(evidence: Evidence) -> Allowance:
 
 
 def _check_that_the_copy_runs(runner: VariantRunner, name: str) -> None:
-    """It also shows which files the app reads."""
+    """Make sure that the app works in the copy. That also shows which files it reads."""
     for _ in range(2):
         (attempt,) = runner.sample(UNCHANGED, [name])
         if attempt.outcome != Outcome.ERROR:

@@ -1,4 +1,8 @@
-"""Find the hunks whose revert fixes the broken cases, and prove it on fresh samples."""
+"""Find the hunks whose revert fixes the broken cases, and prove it.
+
+The likeliest hunk is tried first, and a bisection follows if that isn't it. Models are noisy, so a hunk is named only
+after fresh samples on both sides pass Fisher's exact test.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
@@ -8,8 +12,9 @@ from typing import NamedTuple
 from pytest_evalgate.explain.change import FileChanges
 from pytest_evalgate.explain.hunks import Hunk
 from pytest_evalgate.explain.relevance import CaseClues, Rarity, loses_a_phrase, words_in
-from pytest_evalgate.explain.sampler import UNCHANGED, Sampler, Samples, Variant, cases_that, count_samples, p_value
+from pytest_evalgate.explain.sampler import UNCHANGED, Sampler, Variant, cases_that, p_value
 from pytest_evalgate.gate.attempt import Attempt, Outcome
+from pytest_evalgate.gate.statistics import Tally, tally_of
 from pytest_evalgate.store.findings import Answer, Proof
 
 MAX_HUNKS_IN_A_CAUSE = 3
@@ -24,8 +29,8 @@ class BrokenCase(NamedTuple):
     """A case that passed in the baseline, and failed in this run."""
 
     clues: CaseClues
-    before: Samples
-    now: Samples
+    before: Tally
+    now: Tally
     critical: bool
 
     @property
@@ -78,7 +83,7 @@ class BlameSearch:
         """The steadiest case gives the clearest answers, and one whose phrase is gone gives the quickest."""
         case = self._cases[name]
         has_a_lead = any(loses_a_phrase(case.clues.required, hunk.before, hunk.after) for hunk in self._change.hunks)
-        return case.now.passes > 0, case.before.failures / case.before.total, not has_a_lead, not case.critical
+        return case.now.passes > 0, case.before.failures / case.before.graded, not has_a_lead, not case.critical
 
     def _still_fails(self, name: str) -> bool:
         if self._cases[name].fails_for_sure:
@@ -86,7 +91,7 @@ class BlameSearch:
         outcome = self._try(UNCHANGED, name)
         if outcome != Outcome.PASS:
             return outcome == Outcome.FAIL
-        return count_samples(self._sample(UNCHANGED, [name, name])) == Samples(failures=2)
+        return tally_of(self._sample(UNCHANGED, [name, name])) == Tally(failures=2)
 
     def _explain(self, name: str) -> None:
         suspects = self._suspects(name)
@@ -113,7 +118,7 @@ class BlameSearch:
         """A failure by chance makes a bisection keep a hunk that the case can do without."""
         for hunk in hunks:
             others = [other for other in hunks if other is not hunk]
-            if others and count_samples(self._sample(self._change.reverting(others), [name] * SURE_FAILURES)).passes:
+            if others and tally_of(self._sample(self._change.reverting(others), [name] * SURE_FAILURES)).passes:
                 return self._without_needless(others, name)
         return hunks
 
@@ -203,8 +208,8 @@ class BlameSearch:
         self, better: Variant, worse: Variant, name: str, others: Sequence[str], most_p: Fraction
     ) -> tuple[Proof | None, set[str]]:
         """Also returns the other cases that passed on the worse side, and so were not broken after all."""
-        with_revert = Samples()
-        without = Samples()
+        with_revert = Tally()
+        without = Tally()
         passed_anyway: set[str] = set()
         pairs = 0
         for size in PROOF_BATCHES:
@@ -213,8 +218,8 @@ class BlameSearch:
             pairs += size
             on_the_worse_side = self._sample(worse, batch)
             passed_anyway.update(set(cases_that(Outcome.PASS, on_the_worse_side)) - {name})
-            without = without.plus(count_samples(on_the_worse_side))
-            with_revert = with_revert.plus(count_samples(self._sample(better, batch)))
+            without = without.plus(tally_of(on_the_worse_side))
+            with_revert = with_revert.plus(tally_of(self._sample(better, batch)))
 
             if p_value(with_revert, without) <= most_p:
                 return Proof(pairs, with_revert.passes, without.passes), passed_anyway

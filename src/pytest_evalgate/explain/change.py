@@ -1,4 +1,8 @@
-"""The change that blame looks into: where it starts, and its hunks."""
+"""The change that blame looks into: where it starts, and its hunks.
+
+The cases and the settings are never part of it, since undoing those would pass a reply that is as wrong as ever. What
+can't be undone is listed, so that blame doesn't clear a change that it never fully tried.
+"""
 
 import re
 import tomllib

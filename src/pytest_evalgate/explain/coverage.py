@@ -1,4 +1,8 @@
-"""`--evalgate-coverage`: which edits to the prompt no case would notice."""
+"""`--evalgate-coverage`: which edits to the prompt no case would notice.
+
+This chooses the prompt files, and makes sure that editing them reaches the app. Otherwise every sentence would look
+unprotected. `coverage_search.py` does the trying.
+"""
 
 import json
 import re
@@ -10,7 +14,7 @@ from pytest_evalgate.explain.app_process import Launch
 from pytest_evalgate.explain.coverage_search import Controls, CoverageSearch, Result
 from pytest_evalgate.explain.mutants import DATA_SUFFIXES, Mutant, mutants_of
 from pytest_evalgate.explain.relevance import clues_of
-from pytest_evalgate.explain.sampler import AppFailed, Samples, SearchStopped, read_text
+from pytest_evalgate.explain.sampler import AppFailed, SearchStopped, read_text
 from pytest_evalgate.explain.sentences import is_prose
 from pytest_evalgate.explain.variants import Allowance, VariantRunner
 from pytest_evalgate.gate.attempt import Outcome
@@ -117,7 +121,7 @@ def measure_coverage(
     if files:
         read_prompts(project, files)  # so that a bad file is refused before any call
     with VariantRunner(project, plan, launch, Allowance(tokens=plan.budget), show_progress) as runner:
-        controls = Controls(runner, _recorded_samples(plan))
+        controls = Controls(runner, {name: case.tally for name, case in plan.recorded.items()})
         try:
             _try_unchanged(plan, controls)
         except SearchStopped as stop:
@@ -153,12 +157,8 @@ def measure_coverage(
         return Coverage(texts, edits, tuple(notes), runner.effort, has_failed)
 
 
-def _recorded_samples(plan: RunPlan) -> dict[str, Samples]:
-    return {name: Samples(case.passes, case.attempts - case.passes) for name, case in plan.recorded.items()}
-
-
 def _try_unchanged(plan: RunPlan, controls: Controls) -> None:
-    """It also shows which files the app opens."""
+    """Make sure that some case passes in the copy. That also shows which files the app opens."""
     attempts = controls.probe({name: plan.cases[name].category for name in sorted(plan.selected)})
     if attempts and all(attempt.outcome == Outcome.ERROR for attempt in attempts):
         raise UsageError(f"coverage can't run, as the app fails in a copy of the project: {attempts[0].problems[0]}")

@@ -1,4 +1,8 @@
-"""Find a case that notices each mutant: guess first, then try all the cases on many mutants at once."""
+"""Find a case that notices each mutant, in few attempts.
+
+Trying every case on every mutant would take tens of thousands. So the cases whose phrase a mutant removes go first. The
+mutants that are left are applied many at once, and a pile is halved only where a case fails.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,18 +13,10 @@ from typing import NamedTuple
 
 from pytest_evalgate.explain.mutants import Mutant
 from pytest_evalgate.explain.relevance import CaseClues, Rarity, loses_a_phrase, words_in
-from pytest_evalgate.explain.sampler import (
-    UNCHANGED,
-    Sampler,
-    Samples,
-    Variant,
-    apply_splices,
-    cases_that,
-    count_samples,
-    p_value,
-)
+from pytest_evalgate.explain.sampler import UNCHANGED, Sampler, Variant, apply_splices, cases_that, p_value
 from pytest_evalgate.explain.sentences import is_prose
 from pytest_evalgate.gate.attempt import Attempt, Outcome
+from pytest_evalgate.gate.statistics import Tally, tally_of
 from pytest_evalgate.store.findings import EditResult
 from pytest_evalgate.util.wording import unique
 
@@ -30,14 +26,14 @@ CONTROL_SAMPLES = 5  # and twice as many of a flaky case
 class Controls:
     """Starts from the baseline's samples, and takes new ones only of the cases that matter."""
 
-    def __init__(self, sampler: Sampler, recorded: Mapping[str, Samples]) -> None:
-        self.samples: dict[str, Samples] = defaultdict(Samples, recorded)
+    def __init__(self, sampler: Sampler, recorded: Mapping[str, Tally]) -> None:
+        self.samples: dict[str, Tally] = defaultdict(Tally, recorded)
         self._sampler = sampler
         self._checked: set[str] = set()
 
     def probe(self, categories: Mapping[str, str]) -> list[Attempt]:
         """Check one case of each category, and every case that the baseline lacks. `categories` are by case."""
-        unknown = [name for name in categories if not self.samples[name].total]
+        unknown = [name for name in categories if not self.samples[name].graded]
         one_of_each = {categories[name]: name for name in reversed(self.usable(categories))}
         return self.check([*one_of_each.values(), *unknown])
 
@@ -48,7 +44,7 @@ class Controls:
         in_doubt = [attempt.case for attempt in attempts if attempt.outcome != Outcome.PASS]
         attempts += self._sampler.sample(UNCHANGED, in_doubt * (CONTROL_SAMPLES - 1))
         for name in set(cases_that(Outcome.FAIL, attempts)) - set(cases_that(Outcome.PASS, attempts)):
-            self.samples[name] = Samples()
+            self.samples[name] = Tally()
         self._count(attempts)
         return attempts
 
@@ -62,12 +58,12 @@ class Controls:
     def _top_up(self, names: Sequence[str], total: int) -> None:
         lacking: list[str] = []
         for name in names:
-            lacking += [name] * (total - self.samples[name].total)
+            lacking += [name] * (total - self.samples[name].graded)
         self._count(self._sampler.sample(UNCHANGED, lacking))
 
     def _count(self, attempts: Iterable[Attempt]) -> None:
         for attempt in attempts:
-            self.samples[attempt.case] = self.samples[attempt.case].plus(count_samples([attempt]))
+            self.samples[attempt.case] = self.samples[attempt.case].plus(tally_of([attempt]))
 
     def mostly_passes(self, name: str) -> bool:
         return self.samples[name].passes >= max(1, self.samples[name].failures)
@@ -76,9 +72,9 @@ class Controls:
         return self.samples[name].passes > 0 and self.samples[name].failures > 0
 
     def usable(self, names: Iterable[str]) -> list[str]:
-        """Those that mostly pass, the steadiest first."""
+        """The cases that mostly pass with the prompt unchanged, the steadiest first."""
         passing = filter(self.mostly_passes, names)
-        return sorted(passing, key=lambda name: self.samples[name].failures / self.samples[name].total)
+        return sorted(passing, key=lambda name: self.samples[name].failures / self.samples[name].graded)
 
 
 MAX_GUESSES = 2  # cases for each mutant
@@ -151,7 +147,7 @@ class CoverageSearch:
         if not self._controls.mostly_passes(name):
             return False
         repeats = MAX_CONFIRMING_SAMPLES if self._controls.is_flaky(name) else 1
-        return not count_samples(self._sampler.sample(variant, [name] * repeats)).passes
+        return not tally_of(self._sampler.sample(variant, [name] * repeats)).passes
 
     def run(self, mutants: Sequence[Mutant], for_each: ForEach) -> None:
         """`for_each` calls a function with each mutant, as many at once as it likes."""
@@ -189,24 +185,24 @@ class CoverageSearch:
 
     def _try_guesses(self, mutants: Sequence[Mutant], index: int, for_each: ForEach) -> None:
         guesses = {mutant: self._guesses[mutant][index] for mutant in mutants if index < len(self._guesses[mutant])}
-        first_tries: dict[Mutant, Samples] = {}
+        first_tries: dict[Mutant, Tally] = {}
 
         def try_once(mutant: Mutant) -> None:
-            first_tries[mutant] = count_samples(self._sample([mutant], [guesses[mutant]]))
+            first_tries[mutant] = tally_of(self._sample([mutant], [guesses[mutant]]))
 
         for_each(try_once, list(guesses))
         leads = [mutant for mutant in guesses if not first_tries[mutant].passes]
         self._controls.complete(guesses[mutant] for mutant in leads)
         for_each(lambda mutant: self._confirm(mutant, guesses[mutant], first_tries[mutant]), leads)
 
-    def _confirm(self, mutant: Mutant, name: str, mutated: Samples) -> None:
+    def _confirm(self, mutant: Mutant, name: str, mutated: Tally) -> None:
         """A guess was made before its first sample, so that one counts. The samples that led a sweep here don't."""
         if not self._controls.mostly_passes(name):
             if self._controls.is_flaky(name):
                 self._doubts[mutant] = name
             return
         control = self._controls.samples[name]
-        counted_before = mutated.total
+        counted_before = mutated.graded
         tries = 0
         while mutated.passes <= MAX_CONFIRMING_PASSES and mutant not in self._hanging:
             needed = _failures_needed(control, mutated, MAX_CONFIRMING_SAMPLES - tries)
@@ -215,17 +211,17 @@ class CoverageSearch:
                 return
             if needed is None:
                 break
-            mutated = mutated.plus(count_samples(self._sample([mutant], [name] * needed)))
+            mutated = mutated.plus(tally_of(self._sample([mutant], [name] * needed)))
             tries += needed
 
-        had_errors = mutated.total - counted_before < tries
+        had_errors = mutated.graded - counted_before < tries
         is_a_lead = not self._controls.is_flaky(name) or not mutated.passes
         if had_errors or (name in self._guesses[mutant] and is_a_lead):
             self._doubts[mutant] = name
 
     def _sweep(self, pile: Sequence[Mutant]) -> None:
         names = self._controls.usable(self._cases)
-        attempts = self._sample(pile, names[:1])  # by itself, or an edit that hangs the app would hang every case
+        attempts = self._sample(pile, names[:1])  # one case first, in case an edit hangs the app
         attempts += self._sample(self._unprotected_among(pile), names[1:])
         for attempt in attempts:
             rest = self._unprotected_among(pile)
@@ -242,7 +238,7 @@ class CoverageSearch:
     def _halve(self, pile: Sequence[Mutant], name: str) -> None:
         """The case doesn't pass with this pile. It may notice a mutant in either half, or in both."""
         if len(pile) == 1:
-            self._confirm(pile[0], name, Samples())
+            self._confirm(pile[0], name, Tally())
             return
         middle = len(pile) // 2
         for half in (pile[:middle], pile[middle:]):
@@ -278,10 +274,10 @@ class CoverageSearch:
         return apply_splices((mutant.splice for mutant in mutants), self._texts)
 
 
-def _failures_needed(control: Samples, mutated: Samples, room: int) -> int | None:
+def _failures_needed(control: Tally, mutated: Tally, room: int) -> int | None:
     """How many more would confirm that the mutant is worse. None if there is no room for that many."""
     for more in range(room + 1):
-        if p_value(control, mutated.plus(Samples(failures=more))) <= CONFIRMED:
+        if p_value(control, mutated.plus(Tally(failures=more))) <= CONFIRMED:
             return more
     return None
 

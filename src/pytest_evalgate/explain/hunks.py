@@ -1,4 +1,8 @@
-"""Cut the change to one file into hunks, each of which can be reverted by itself."""
+"""Cut the change to one file into hunks, each of which can be reverted by itself.
+
+Code is compared by line. Prose is compared by sentence, because a tidied prompt is rewrapped and reordered, and a diff
+by line would show it as one large edit.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,8 @@
-"""Where the prose is in a file: all of a prompt file, but only the longer strings of code and settings."""
+"""The edits that coverage tries on a prompt: delete a sentence, change a number, drop a negation.
+
+They are the slips that people make while tidying. Only prose is edited, and in code only the longer strings, so that
+the app still loads and a failure means that a case noticed.
+"""
 
 import io
 import re

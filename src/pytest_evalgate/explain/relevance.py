@@ -1,4 +1,7 @@
-"""Guess which cases an edit bears on. A guess only sets the order in which things are tried."""
+"""Guess which cases an edit bears on, from the words that they share.
+
+A guess only sets the order in which things are tried. A wrong one costs attempts, never a wrong answer.
+"""
 
 import re
 from collections import Counter

@@ -1,4 +1,8 @@
-"""Edits to files, held in memory until a scratch copy needs them."""
+"""The one question that both searches ask: how do these cases do on this variant of the files?
+
+A variant is held in memory, as the text of each file that differs. Behind the `Sampler` protocol, the searches know
+nothing of processes or copies, so tests and benchmarks can drive them with plain functions.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from pytest_evalgate.gate.attempt import Attempt, Outcome
+from pytest_evalgate.gate.statistics import Tally
 
 # The text of each file that differs from the user's, by its path from the project's root. None deletes it.
 Variant = Mapping[str, str | None]
@@ -57,27 +62,13 @@ def read_text(path: Path) -> str:
     return as_text(path.read_bytes())
 
 
-class Samples(NamedTuple):
-    """Attempts that passed or failed. An error is neither."""
-
-    passes: int = 0
-    failures: int = 0
-
-    @property
-    def total(self) -> int:
-        return self.passes + self.failures
-
-    def plus(self, other: "Samples") -> "Samples":
-        return Samples(self.passes + other.passes, self.failures + other.failures)
-
-
-def p_value(better: Samples, worse: Samples) -> Fraction:
+def p_value(better: Tally, worse: Tally) -> Fraction:
     """Fisher's exact test, one-sided: the chance of so wide a gap, if both passed equally often."""
     both = better.plus(worse)
     ways = 0
     for passes in range(worse.passes + 1):
-        ways += comb(both.passes, passes) * comb(both.failures, worse.total - passes)
-    return Fraction(ways, comb(both.total, worse.total))
+        ways += comb(both.passes, passes) * comb(both.failures, worse.graded - passes)
+    return Fraction(ways, comb(both.graded, worse.graded))
 
 
 class SearchStopped(Exception):
@@ -93,11 +84,6 @@ class Sampler(Protocol):
 
     def sample(self, variant: Variant, cases: Sequence[str]) -> list[Attempt]:
         """One new attempt for each item, in their order. A case may be listed several times."""
-
-
-def count_samples(attempts: Iterable[Attempt]) -> Samples:
-    outcomes = [attempt.outcome for attempt in attempts]
-    return Samples(outcomes.count(Outcome.PASS), outcomes.count(Outcome.FAIL))
 
 
 def cases_that(outcome: Outcome, attempts: Iterable[Attempt]) -> list[str]:

@@ -1,7 +1,8 @@
 """A copy of the project in a temporary folder, for variants to be written into.
 
-Each variant starts from the user's files as they are. Whatever the app wrote under the last one is put back first,
-or an index that was built from one prompt would answer for the next.
+A variant runs the app's real tools with a prompt that is wrong on purpose, so everything that the app may write is
+copied: the whole repository, and whatever its links lead to. Only the folders in `read_only` are linked. What the app
+wrote under one variant is put back before the next, or an index built from one prompt would answer for another.
 """
 
 import os
@@ -155,7 +156,7 @@ class ScratchCopy:
         return self._top / path.resolve().relative_to(self.original.top)
 
     def names_in_copy(self, paths: Iterable[str]) -> set[str]:
-        """Of those real paths that are in the copy."""
+        """The names of those real paths that lie inside the copy."""
         root = self.in_copy(self.original.root)
         return {relative_name(Path(path), root) for path in paths if Path(path).is_relative_to(self._top)}
 

@@ -1,4 +1,8 @@
-"""Split prose into sentences, and keep where each one stands."""
+"""Split prose into sentences, and keep where each one stands.
+
+Blame and coverage both edit prompts a sentence at a time. The positions let them do that without disturbing the layout
+around it.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -43,7 +47,7 @@ def is_prose(file: str) -> bool:
 
 
 def split_sentences(text: str, start: int = 0, end: int | None = None) -> list[Sentence]:
-    """Those in one stretch of the text, or in all of it."""
+    """The sentences in one stretch of the text, or in all of it."""
     sentences = []
     for line_start, block_start, block_end in _blocks(text, start, len(text) if end is None else end):
         ends = [match.end() for match in _SENTENCE_END.finditer(text, block_start, block_end)]

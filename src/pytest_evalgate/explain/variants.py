@@ -1,4 +1,8 @@
-"""Try cases on variants of the project's files: in a scratch copy, with the app started afresh for each."""
+"""Try cases on variants of the project's files. This is the real `Sampler`.
+
+Each variant is written into a scratch copy, where the app starts afresh, because apps read their prompts at import. It
+also holds a search to its budget, and stops one whose app only gives errors.
+"""
 
 import threading
 from collections import Counter
@@ -18,8 +22,7 @@ from pytest_evalgate.project.digest import fingerprint
 from pytest_evalgate.project.locate import relative_name
 from pytest_evalgate.project.project import Project
 from pytest_evalgate.project.settings import UrlTarget
-from pytest_evalgate.run.plan import cache_epoch, cache_file
-from pytest_evalgate.runner.context import RunOptions
+from pytest_evalgate.runner.context import RunOptions, cache_epoch, cache_file
 from pytest_evalgate.store.findings import Effort
 from pytest_evalgate.util import process
 from pytest_evalgate.util.errors import UsageError
@@ -80,7 +83,7 @@ class VariantRunner:
         self._stop: SearchStopped | None = None
 
     def __enter__(self) -> Self:
-        self._clean_up.enter_context(process.terminations_as_interrupts())  # or a cancelled job would leave the copies
+        self._clean_up.enter_context(process.terminations_as_interrupts())  # a cancelled job must clean up too
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:

@@ -1,4 +1,8 @@
-"""What a reason excuses: only the changes that the baseline lists beside it."""
+"""Check the reasons given with `--evalgate-accept`.
+
+A reason excuses only the changes that the baseline lists beside it. Otherwise a reason for fixing a typo would also
+excuse a lower score.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -31,8 +35,6 @@ def reasons_since_base(plan: RunPlan, baseline: Baseline | None) -> list[Accepta
 def unexcused_since_base(plan: RunPlan, baseline: Baseline | None) -> list[Change]:
     """The ways in which this baseline is weaker than the base's, and that no new reason was given for."""
     reasons = reasons_since_base(plan, baseline)
-    if reasons and plan.has_format_1_rules:  # stored evidence keeps its verdict, and any reason would do then
-        return []
     waived: list[str] = []
     for entry in reasons:
         waived += entry.waived

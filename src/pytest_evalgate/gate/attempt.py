@@ -1,4 +1,8 @@
-"""What is kept of one attempt. The field names are keys in the evidence file."""
+"""What is kept of one attempt and of its model calls.
+
+These records are all that the gate ever learns about the app. Their field names are keys in the evidence file, so
+renaming one needs a migration.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -137,7 +141,7 @@ class Attempt:
     """One try of one case."""
 
     case: str
-    number: int  # from 0; below 0 in format 1, for an update's pilot, which is not scored
+    number: int  # from 0
     outcome: Outcome
     problems: tuple[str, ...] = ()
     reply: str = ""
@@ -146,6 +150,7 @@ class Attempt:
     crashed: bool = False  # it failed with an exception
     trace: Trace | None = None
     timed_out: bool = False
+    failed_turns: tuple[int, ...] = ()  # of a conversation, from 1
     bans_tools_by_its_calls: bool = False  # only its model calls told which tools ran, for `must_not_call`
 
     @property
@@ -163,10 +168,6 @@ class Attempt:
                     return None
                 seconds += call.seconds_saved
         return seconds
-
-    @property
-    def is_pilot(self) -> bool:
-        return self.number < 0
 
     @property
     def answers(self) -> int:
@@ -191,7 +192,7 @@ class Attempt:
 
 
 def model_calls(calls: Iterable[Call]) -> list[Call]:
-    """Those that ask a model for an answer."""
+    """The calls that ask a model for an answer, which an embedding doesn't."""
     return [call for call in calls if not call.auxiliary]
 
 

@@ -1,4 +1,7 @@
-"""The committed record of how the suite scored. It holds no replies."""
+"""The committed record of how the suite scored.
+
+It holds counts and hashes but no replies, since it is kept in git. Its field names are keys in the baseline file.
+"""
 
 import datetime
 import hashlib
@@ -10,7 +13,7 @@ from typing import Protocol
 
 from pytest_evalgate.gate.attempt import Price, Tokens
 from pytest_evalgate.gate.policy import Policy
-from pytest_evalgate.gate.statistics import PassCount, mean_score
+from pytest_evalgate.gate.statistics import Tally, mean_score
 
 FLAKY_PER_ROUND = 3  # attempts of a flaky case in each round of a gate run
 MAX_PER_ROUND = 4  # format 1 gave some cases that many
@@ -38,10 +41,10 @@ def suite_hash(cases: Mapping[str, CaseIdentity]) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class CaseCost:
-    """The means over one case's attempts. None is not known."""
+class Cost:
+    """What an attempt costs, as the mean over some attempts. None is not known."""
 
-    tokens: float
+    tokens: float = 0.0  # 0 if no model call was intercepted
     dollars: float | None = None
     seconds: float | None = None
     spread: float | None = None  # the standard deviation of the attempts' cost, as a share of their mean
@@ -64,11 +67,11 @@ class CaseBaseline:
     crashes: bool = False  # in every attempt
     samples: int = 0  # for a flaky case: the attempts after which the update chose to take more
     marked_critical: bool = False  # by its own `critical` field
-    cost: CaseCost | None = None  # None if it made no call and took no time, and in format 1
+    cost: Cost | None = None  # None if it made no call and took no time, and in format 1
 
     @property
-    def pass_count(self) -> PassCount:
-        return self.passes, self.attempts, self.samples
+    def tally(self) -> Tally:
+        return Tally(self.passes, self.attempts - self.passes, doubled_after=self.samples)
 
     @property
     def is_flaky(self) -> bool:
@@ -113,7 +116,7 @@ class Baseline:
 
     @cached_property
     def score(self) -> Fraction:
-        return mean_score(case.pass_count for case in self.cases.values())
+        return mean_score(case.tally for case in self.cases.values())
 
     @property
     def prices(self) -> dict[str, Price]:

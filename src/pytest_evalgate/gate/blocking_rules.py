@@ -1,4 +1,8 @@
-"""The rules about how the app did: critical failures and broken limits. Errors alone never break one."""
+"""The rules that can block a run. Each one that is broken gives a `Reason`, with what to do next.
+
+There are three groups. Preflight rules need no attempt, and if one is broken the app is never called. Gap rules ask
+whether the evidence is whole. Result rules ask how the app did, and errors alone never break one.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +20,6 @@ from pytest_evalgate.gate.scores import GroupScore
 from pytest_evalgate.gate.update import measured_cases
 from pytest_evalgate.util.wording import count, first_few, shell_word, unique
 
-FIX_THE_APP = "Fix the app or its prompt."
 MAX_IDS_IN_A_COMMAND = 8
 
 # In order of precedence.
@@ -31,9 +34,10 @@ class Reason(NamedTuple):
     verdict: BlockingVerdict
     rule: str
     message: str
-    fix: str
+    fix: str = ""
     command: str = ""  # to run, for the fix
     category: str | None = None
+    is_the_apps_fault: bool = False  # then the first advice is to fix the app, and `fix` is the alternative
 
 
 def update_command(plan: RunPlan) -> str:
@@ -41,7 +45,10 @@ def update_command(plan: RunPlan) -> str:
 
 
 def accept_command(plan: RunPlan, failing: Sequence[str] = ()) -> str:
-    """With the base, so that the reason also waives what is weaker than there. The reason names failing cases."""
+    """The command that updates with a reason, which names the failing cases.
+
+    It passes the base ref on, so that the reason also excuses what is weaker than there.
+    """
     naming = unique([*failing, *(name for name in unnamed_failures_since_base(plan) if name in plan.cases)])
     if len(naming) > MAX_IDS_IN_A_COMMAND:
         naming = unique(f"category:{plan.cases[name].category}" for name in naming)
@@ -232,7 +239,7 @@ def result_reasons(evidence: Evidence, groups: Sequence[GroupScore], ran_to_its_
             return  # the limits are about whole categories
         if ran_to_its_end and not any(map(_gave_a_reply, evidence.attempts)):
             message = "no attempt gave a reply: such a baseline would pass anything"
-            yield Reason("regressed", "no-reply", message, FIX_THE_APP)
+            yield Reason("regressed", "no-reply", message, is_the_apps_fault=True)
 
     if ran_to_its_end:
         yield from _over_max_cost_rise(evidence)
@@ -271,15 +278,15 @@ def _left_unproven(reason: Reason) -> Reason:
 def _edited_cases_that_now_fail(evidence: Evidence) -> Iterator[Reason]:
     """The case may have been changed and the prompt forgotten."""
     plan = evidence.plan
-    if plan.baseline is None or plan.has_format_1_rules or len(plan.recorded) == len(plan.cases):
+    if plan.baseline is None or len(plan.recorded) == len(plan.cases):
         return
     failing = edited_and_failing(plan.baseline.cases, measured_cases(evidence))
     unnamed = [name for name in failing if not names_case(plan.accept, name, plan.cases[name].category)]
     if not unnamed:
         return
     message = f"{count(len(unnamed), 'case')} passed before the edit and failed after it: {first_few(unnamed)}"
-    fix = f"{FIX_THE_APP} To record a failure, put the case's id or category:NAME into the reason:"
-    yield Reason("regressed", "edited-case", message, fix, accept_command(plan, failing))
+    fix = "To record a failure, put the case's id or category:NAME into the reason:"
+    yield Reason("regressed", "edited-case", message, fix, accept_command(plan, failing), is_the_apps_fault=True)
 
 
 def _gave_a_reply(attempt: Attempt) -> bool:
@@ -300,7 +307,9 @@ def _unexplained_crashes(evidence: Evidence) -> Iterator[Reason]:
         crashing.sort()
         example = evidence.by_case[crashing[0]][0].problems[0].splitlines()[0]
         message = f"the app always crashes in {count(len(crashing), 'case')} ({first_few(crashing)}): {example}"
-        yield Reason("regressed", "crash", message, f"{FIX_THE_APP} To record the crash anyway:", accept_command(plan))
+        yield Reason(
+            "regressed", "crash", message, "To record the crash anyway:", accept_command(plan), is_the_apps_fault=True
+        )
 
 
 def _critical_failures(evidence: Evidence, group: GroupScore) -> Iterator[Reason]:
@@ -313,9 +322,9 @@ def _critical_failures(evidence: Evidence, group: GroupScore) -> Iterator[Reason
         passing = sum(1 for tally in critical.values() if tally.passes and not tally.failures)
         which = "" if group.category in evidence.plan.policy.critical else " critical cases"
         message = f"{group.category}: {passing}/{len(critical)}{which}, must be 100%"
-        yield Reason("regressed", "critical", message, FIX_THE_APP, category=group.category)
+        yield Reason("regressed", "critical", message, category=group.category, is_the_apps_fault=True)
 
-    flaky = [f"{name} passed {tally.passes}/{tally.attempts}" for name, tally in critical.items() if tally.is_flaky]
+    flaky = [f"{name} passed {tally}" for name, tally in critical.items() if tally.is_flaky]
     if flaky:
         fix = "Make the prompt clearer or the check less narrow, or quarantine the case."
         yield Reason("flaky", "flaky", f"{group.category}: {first_few(flaky)}", fix, category=group.category)
@@ -324,7 +333,7 @@ def _critical_failures(evidence: Evidence, group: GroupScore) -> Iterator[Reason
 def _under_min_score(group: GroupScore) -> Iterator[Reason]:
     if group.best_case < group.min_score:
         message = f"{group.label}: {float(group.best_case):.2f}, under its min_score of {float(group.min_score):g}"
-        yield Reason("regressed", "category-floor", message, FIX_THE_APP, category=group.category)
+        yield Reason("regressed", "category-floor", message, category=group.category, is_the_apps_fault=True)
 
 
 def _over_max_drop(plan: RunPlan, group: GroupScore, may_be_accepted: bool) -> Iterator[Reason]:
@@ -338,10 +347,10 @@ def _over_max_drop(plan: RunPlan, group: GroupScore, may_be_accepted: bool) -> I
     message = f"{group.label}: down {amount} points, over the limit of {float(group.limit):.4g}"
     rule = "category-drop" if group.category else "overall-drop"
     if not may_be_accepted:
-        yield Reason("regressed", rule, message, FIX_THE_APP, category=group.category)
+        yield Reason("regressed", rule, message, category=group.category, is_the_apps_fault=True)
     else:
-        fix = f"{FIX_THE_APP} If you meant to accept a lower score:"
-        yield Reason("regressed", rule, message, fix, accept_command(plan), group.category)
+        fix = "If you meant to accept a lower score:"
+        yield Reason("regressed", rule, message, fix, accept_command(plan), group.category, is_the_apps_fault=True)
 
 
 def earlier_failure_reasons(evidence: Evidence) -> Iterator[Reason]:

@@ -1,4 +1,8 @@
-"""What a change did to the cases, the policy and the recorded scores."""
+"""What a change did to the cases, the policy and the recorded scores.
+
+Each `Change` says whether it lowers the bar, and so needs a reason. New pass rates replace the old ones only if they
+are clearly better: keeping each measurement that is no lower would keep the luckiest.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -33,7 +37,7 @@ def compare(old: Baseline, new: Baseline) -> list[ScoreShift]:
     moves: dict[str | None, list[CaseMove]] = defaultdict(list)
     for name, case in new.cases.items():
         if name in old.cases and old.cases[name].digest == case.digest:
-            move = CaseMove(old.cases[name].pass_count, case.pass_count, critical=new.is_critical(name))
+            move = CaseMove(old.cases[name].tally, case.tally, critical=new.is_critical(name))
             moves[None].append(move)
             moves[case.category].append(move)
 
@@ -199,7 +203,7 @@ def score_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
 
 
 def _drop_without_a_reason(score: ScoreShift, old: Baseline, new: Baseline) -> Fraction:
-    """As far as an update may have lowered this score by itself."""
+    """How far an update with no reason may have lowered this score."""
     if score.category is None:
         return score.noise if new.policy.samples > old.policy.samples else Fraction(0)
     if new.has_format_1_scores:  # which had no ratchet for categories
@@ -224,7 +228,7 @@ def edited_and_failing(old: Mapping[str, CaseBaseline], new: Mapping[str, CaseBa
     failing = []
     for name, case in new.items():
         was_edited = name in old and old[name].digest != case.digest
-        if was_edited and pass_rate(old[name].pass_count) - pass_rate(case.pass_count) >= Fraction(1, 2):
+        if was_edited and pass_rate(old[name].tally) - pass_rate(case.tally) >= Fraction(1, 2):
             failing.append(name)
     return tuple(failing)
 

@@ -1,4 +1,8 @@
-"""What an attempt costs and how long it takes, in the baseline and now."""
+"""What an attempt costs and how long it takes, in the baseline and now.
+
+Replayed calls count as they did when they were live, and cache discounts don't count. So the figures describe the app,
+and not what happened to run before it.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from math import sqrt
@@ -6,7 +10,7 @@ from statistics import fmean, variance
 from typing import NamedTuple
 
 from pytest_evalgate.gate.attempt import Attempt, Call, Outcome, Price, model_calls, total_tokens
-from pytest_evalgate.gate.baseline import Baseline, CaseCost
+from pytest_evalgate.gate.baseline import Baseline, Cost
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.scores import CLEAR_CHANGE
 
@@ -14,14 +18,6 @@ NOTICEABLE_SECONDS = 0.05
 ROUNDING = 1e-4  # a share: the baseline keeps six digits
 
 Prices = Mapping[str, Price]  # by model
-
-
-class Figures(NamedTuple):
-    """Means per attempt, with every case counted alike. None is not known."""
-
-    tokens: float | None = None
-    dollars: float | None = None
-    seconds: float | None = None
 
 
 class CostChange(NamedTuple):
@@ -44,14 +40,14 @@ class CostChange(NamedTuple):
         return f"{self.unit} per attempt {self.before:.6g} -> {self.after:.6g}"
 
 
-def run_costs(evidence: Evidence) -> dict[str, CaseCost]:
-    """By case. Replayed calls count as they were recorded, and errors don't count."""
+def run_costs(evidence: Evidence) -> dict[str, Cost]:
+    """Each case's cost in this run. Replayed calls count as they were recorded, and errors don't count."""
     prices = evidence.summary_so_far.prices
     # Calls from the app's own threads are shared out. Embeddings among them may be an index that is built once.
     unowned = model_calls(evidence.summary_so_far.other_calls)
     share = 1 / max(len(evidence.attempts), 1)
     shared_dollars = _dollars(unowned, prices)
-    shared = Figures(share * total_tokens(unowned), None if shared_dollars is None else share * shared_dollars)
+    shared = Cost(share * total_tokens(unowned), None if shared_dollars is None else share * shared_dollars)
 
     costs = {}
     for name, attempts in evidence.by_case.items():
@@ -61,17 +57,17 @@ def run_costs(evidence: Evidence) -> dict[str, CaseCost]:
     return costs
 
 
-def _cost_of_case(attempts: Sequence[Attempt], prices: Prices, shared: Figures) -> CaseCost:
+def _cost_of_case(attempts: Sequence[Attempt], prices: Prices, shared: Cost) -> Cost:
     seconds = _mean([attempt.live_seconds for attempt in attempts])
     if not shared.tokens and not any(attempt.calls for attempt in attempts):
-        return CaseCost(0, 0.0, seconds, spread=0.0)
+        return Cost(0, 0.0, seconds, spread=0.0)
     tokens = [float(attempt.tokens) for attempt in attempts]
     dollars = [_dollars(attempt.calls, prices) for attempt in attempts]
     mean_dollars = _mean(dollars)
     if mean_dollars is None or shared.dollars is None:
-        return CaseCost(fmean(tokens) + (shared.tokens or 0), None, seconds, _spread(tokens))
+        return Cost(fmean(tokens) + shared.tokens, None, seconds, _spread(tokens))
     spread = _spread([each or 0.0 for each in dollars])
-    return CaseCost(fmean(tokens) + (shared.tokens or 0), mean_dollars + shared.dollars, seconds, spread)
+    return Cost(fmean(tokens) + shared.tokens, mean_dollars + shared.dollars, seconds, spread)
 
 
 def _dollars(calls: Iterable[Call], prices: Prices) -> float | None:
@@ -99,8 +95,8 @@ def _mean(values: Sequence[float | None]) -> float | None:
     return fmean(known) if known and len(known) == len(values) else None
 
 
-def recorded_costs(baseline: Baseline, prices: Prices) -> dict[str, CaseCost]:
-    """By case. Format 1 kept only tokens, which are priced as its models' mean calls."""
+def recorded_costs(baseline: Baseline, prices: Prices) -> dict[str, Cost]:
+    """Each case's cost in the baseline. Format 1 kept only tokens, which are priced as its models' mean calls."""
     mean_calls: list[Call] = []
     if any(case.cost is None and case.tokens for case in baseline.cases.values()):
         for model, use in baseline.models.items():
@@ -113,21 +109,21 @@ def recorded_costs(baseline: Baseline, prices: Prices) -> dict[str, CaseCost]:
         if case.cost:
             costs[name] = case.cost
         elif case.tokens:
-            costs[name] = CaseCost(case.tokens, case.tokens * dollars / tokens if dollars and tokens else None)
+            costs[name] = Cost(case.tokens, case.tokens * dollars / tokens if dollars and tokens else None)
         else:  # it took no time worth a figure, unless format 1 only didn't say
-            costs[name] = CaseCost(0, 0.0, None if baseline.has_format_1_scores else 0.0, spread=0.0)
+            costs[name] = Cost(0, 0.0, None if baseline.has_format_1_scores else 0.0, spread=0.0)
     return costs
 
 
-def per_attempt(costs: Sequence[CaseCost]) -> Figures:
+def per_attempt(costs: Sequence[Cost]) -> Cost:
     seconds = _mean([cost.seconds for cost in costs])
     if not any(cost.tokens for cost in costs):  # with no intercepted call, the cost isn't known
-        return Figures(seconds=seconds)
-    return Figures(_mean([cost.tokens for cost in costs]), _mean([cost.dollars for cost in costs]), seconds)
+        return Cost(seconds=seconds)
+    return Cost(fmean(cost.tokens for cost in costs), _mean([cost.dollars for cost in costs]), seconds)
 
 
 def cost_change(
-    before: Mapping[str, CaseCost], after: Mapping[str, CaseCost], attempts: Mapping[str, tuple[int, int]]
+    before: Mapping[str, Cost], after: Mapping[str, Cost], attempts: Mapping[str, tuple[int, int]]
 ) -> CostChange | None:
     """`attempts` names the cases to compare, with how many each had before and after."""
     pairs = [(before[name], after[name]) for name in attempts]

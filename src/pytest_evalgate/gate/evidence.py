@@ -1,6 +1,7 @@
-"""Everything that a verdict depends on. The judge's opinion has no place in these types.
+"""Everything that a verdict depends on: the plan, the attempts and a closing summary.
 
-The field names are keys in the evidence file.
+Evidence with no summary is from a run that never finished, and can't pass. The field names are keys in the evidence
+file.
 """
 
 from collections import defaultdict
@@ -9,12 +10,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
-from typing import NamedTuple
 
 from pytest_evalgate.gate.attempt import Attempt, Call, Outcome, Price
 from pytest_evalgate.gate.hidden_errors import AttemptId, HiddenError, find_hidden_errors
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.policy import most_rounds
+from pytest_evalgate.gate.statistics import Tally, tally_of
 from pytest_evalgate.util.wording import unique
 
 
@@ -55,22 +56,6 @@ def combine(summaries: Sequence[RunSummary]) -> RunSummary:
         notes=tuple(unique(notes)),
         prices=prices,
     )
-
-
-class Tally(NamedTuple):
-    """How one case's scored attempts ended."""
-
-    passes: int = 0
-    failures: int = 0
-    errors: int = 0
-
-    @property
-    def attempts(self) -> int:
-        return self.passes + self.failures + self.errors
-
-    @property
-    def is_flaky(self) -> bool:
-        return self.passes > 0 and self.failures > 0
 
 
 @dataclass(frozen=True)
@@ -134,7 +119,7 @@ class Evidence:
     @cached_property
     def tallies(self) -> dict[str, Tally]:
         """One for every selected case."""
-        return {name: _tally(self.by_case.get(name, [])) for name in self.plan.selected}
+        return {name: tally_of(self.by_case.get(name, [])) for name in self.plan.selected}
 
     @cached_property
     def cases_with_errors(self) -> list[str]:
@@ -166,17 +151,3 @@ class Evidence:
     def scores_whole_suite(self) -> bool:
         """Whether the overall score can be compared with another run's."""
         return self.plan.is_whole_suite and not self.has_gaps
-
-
-def _tally(attempts: Sequence[Attempt]) -> Tally:
-    passes = failures = errors = 0
-    for attempt in attempts:
-        if attempt.outcome == Outcome.ERROR:
-            errors += 1
-        elif attempt.is_pilot:
-            continue
-        elif attempt.outcome == Outcome.PASS:
-            passes += 1
-        else:
-            failures += 1
-    return Tally(passes, failures, errors)

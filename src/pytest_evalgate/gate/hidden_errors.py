@@ -101,7 +101,10 @@ def fewer_calls_than_recorded(plan: RunPlan, attempt: Attempt) -> HiddenError | 
 
 
 def _needed_some_call(plan: RunPlan, name: str) -> bool:
-    """For a run with no call at all, and a case whose own calls the baseline can't count."""
+    """Whether a case must have needed a model, in a run that had no call at all.
+
+    This is for a case whose own calls the baseline couldn't count, as they came from the app's own threads.
+    """
     if not plan.mode.uses_baseline or not _is_held_to_recorded_calls(plan):
         return False
     recorded = plan.recorded.get(name)
@@ -109,7 +112,7 @@ def _needed_some_call(plan: RunPlan, name: str) -> bool:
 
 
 def _vanished_models(plan: RunPlan, by_case: AttemptsByCase, calls: Sequence[Call]) -> dict[str, HiddenError]:
-    """By case: a model that it always asked for got no request from anyone, and none took its place."""
+    """The cases that always asked a model which now gets no request at all, with none in its place."""
     if not plan.baseline or not plan.mode.uses_baseline or not _is_held_to_recorded_calls(plan):
         return {}
     if len(by_case) < len(plan.cases):

@@ -1,4 +1,8 @@
-"""The judge's rulings against the baseline's. Fixed rules read them, and none of it reaches the verdict."""
+"""The judge's opinions, and its rate against the baseline's.
+
+A model's opinion varies from run to run, so `decide` never sees any of this. It is stored beside the evidence, and only
+reports and `pytest-evalgate judged` read it.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

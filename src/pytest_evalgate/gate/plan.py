@@ -1,4 +1,8 @@
-"""What is known about a run before its first call. The field names are keys in the evidence file."""
+"""What is known about a run before its first call: its kind, its cases, and what they will be judged against.
+
+The plan is the first line of the evidence, so a verdict needs nothing else. Its field names are keys there. `MODES`
+says what each kind of run does, and no other module asks which kind a run is.
+"""
 
 import datetime
 from collections.abc import Iterable
@@ -8,6 +12,7 @@ from typing import Literal
 
 from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, ModelUse
 from pytest_evalgate.gate.policy import Policy, most_rounds
+from pytest_evalgate.util.wording import shell_word
 
 Kind = Literal["gate", "update", "focused", "shard", "merge"]
 
@@ -114,14 +119,20 @@ class RunPlan:
     target: str = ""
     target_is_overridden: bool = False  # on the command line
     earlier: tuple[EarlierFailure, ...] = ()  # of this state
-    command: str = "pytest"  # how to reach this project, for advice on what to run next
+    command_folder: str = ""  # the project, from where pytest was started
+    command_options: tuple[str, ...] = ()  # those that choose its baseline and its target
     folder: str = ""  # the project's root, from the top of the repository
     notes: tuple[str, ...] = ()
-    has_format_1_rules: bool = False  # stored evidence that was sampled for the limits of format 1
 
     @cached_property
     def mode(self) -> Mode:
         return MODES[self.kind]
+
+    @property
+    def command(self) -> str:
+        """The start of a command that reaches the same project, baseline and target."""
+        words = ["pytest", self.command_folder, *self.command_options]
+        return " ".join(shell_word(word) for word in words if word)
 
     @property
     def is_whole_suite(self) -> bool:
@@ -175,7 +186,7 @@ class RunPlan:
     def fixed_rounds(self) -> int:
         """Shards can't see each other's scores, so on a noisy suite they take their rounds whatever happens."""
         is_sharded = self.mode.judges_commit and not self.mode.samples_further
-        if is_sharded and self.baseline and self.baseline.has_flaky_cases and not self.has_format_1_rules:
+        if is_sharded and self.baseline and self.baseline.has_flaky_cases:
             return most_rounds(self.baseline_samples)
         return 1
 
@@ -192,7 +203,7 @@ class RunPlan:
 
     def samples_taken(self, name: str) -> int:
         """The attempts after which an update decides whether to take more. 0 where no such choice is made."""
-        if self.mode.writes_baseline and not self.cases[name].critical and not self.has_format_1_rules:
+        if self.mode.writes_baseline and not self.cases[name].critical:
             return self.policy.samples
         return 0
 
@@ -237,7 +248,7 @@ def estimate(plan: RunPlan, names: Iterable[str]) -> Estimate:
 
 
 def _typical_tokens(plan: RunPlan) -> int | None:
-    """For an attempt that the baseline has no figure for."""
+    """The tokens to expect of an attempt that the baseline has no figure for."""
     if plan.estimated_tokens is not None:
         return plan.estimated_tokens
     if plan.baseline is None or not plan.baseline.models:

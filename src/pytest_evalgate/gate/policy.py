@@ -1,4 +1,8 @@
-"""The limits that a run is held to."""
+"""The limits that a run is held to.
+
+They are the settings that take a stated reason to loosen, so the baseline keeps a copy. A limit that the user wrote is
+exact. One that was left out widens to the suite's noise.
+"""
 
 from dataclasses import dataclass, field
 from fractions import Fraction

@@ -1,7 +1,7 @@
-"""Which attempts to make next.
+"""Which attempts to make next, and how shards divide them.
 
-A gate round is one attempt of each steady case and three of each flaky one. A round goes to every case of a score
-that is in doubt. Picking the cases that failed would be retrying until green.
+A gate round is one attempt of each steady case and three of each flaky one. A round goes to every case of a score that
+is in doubt, because picking only the cases that failed would be retrying until green.
 """
 
 from collections import Counter

@@ -1,4 +1,8 @@
-"""Where the suite and each category stand against their limits."""
+"""Where the suite and each category stand against their limits.
+
+A score is proven fine, proven broken or still in doubt. Sampling goes on while one is in doubt, and the verdict reads
+the same figures.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,12 +10,11 @@ from dataclasses import dataclass
 from fractions import Fraction
 from math import sqrt
 
-from pytest_evalgate.gate.evidence import Evidence, Tally
-from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.statistics import (
     CaseMove,
     Movement,
-    PassCount,
+    Tally,
     baseline_noise,
     mean_score,
     movement,
@@ -95,8 +98,8 @@ class _Scorer:
     def __init__(self, evidence: Evidence, names: Sequence[str]) -> None:
         self._evidence = evidence
         self._plan = evidence.plan
-        self._measured: dict[str, PassCount] = {}
-        self._best_case: dict[str, PassCount] = {}
+        self._measured: dict[str, Tally] = {}
+        self._best_case: dict[str, Tally] = {}
         self._moves: dict[str, CaseMove] = {}
         for name in names:
             self._count(name)
@@ -107,13 +110,13 @@ class _Scorer:
         tally = self._evidence.tallies.get(name) or Tally()
         samples = plan.samples_taken(name)
         if tally.passes or tally.failures:
-            self._measured[name] = (tally.passes, tally.passes + tally.failures, samples)
+            self._measured[name] = Tally(tally.passes, tally.failures, doubled_after=samples)
         due = max(tally.attempts, plan.first_attempts(name))
-        self._best_case[name] = (due - tally.failures, due, samples)
+        self._best_case[name] = Tally(due - tally.failures, tally.failures, doubled_after=samples)
         recorded = plan.recorded.get(name)
         if recorded:
             critical = plan.cases[name].critical
-            self._moves[name] = CaseMove(recorded.pass_count, self._best_case[name], critical, plan.per_round(name))
+            self._moves[name] = CaseMove(recorded.tally, self._best_case[name], critical, plan.per_round(name))
 
     def _movement(self, names: Sequence[str]) -> Movement:
         return movement((self._moves[name] for name in names if name in self._moves), self._plan.baseline_samples)
@@ -146,9 +149,6 @@ class _Scorer:
     def _limits(self, category: str | None, cases: int, moved: Movement) -> tuple[Fraction, Fraction]:
         """The limit that follows from the policy and the baseline, and the one that applies to this run."""
         plan = self._plan
-        if plan.has_format_1_rules:
-            limit = _limit_in_format_1(plan, category, cases)
-            return limit, limit
         noise = Fraction(0)
         if moved.cases:
             noise = baseline_noise(moved, is_category=category is not None)
@@ -161,25 +161,14 @@ class _Scorer:
     def _is_fully_sampled(self, names: Sequence[str]) -> bool:
         evidence = self._evidence
         plan = self._plan
-        if plan.has_format_1_rules:
-            was_steady = plan.baseline is not None and not plan.baseline.has_flaky_cases
-            return was_steady or not (evidence.has_gaps or evidence.failed_critical_cases)
         if not plan.mode.samples_further:
             return True
         return all(evidence.tallies[name].attempts >= evidence.most_attempts(name) for name in names)
 
 
-def _limit_in_format_1(plan: RunPlan, category: str | None, cases: int) -> Fraction:
-    """Stored evidence keeps its verdict: no limit widened then, and `max_category_drop` allowed one case."""
-    limit = plan.policy.limit(category, cases)
-    if category is None or limit == 0 or plan.policy.limits_of(category).max_drop is not None:
-        return limit
-    return max(limit, Fraction(100, cases))
-
-
-def _standard_error_alone(measured: Sequence[PassCount]) -> float:
-    """Of a score with no baseline to compare it with."""
+def _standard_error_alone(measured: Sequence[Tally]) -> float:
+    """The standard error of a score that has no baseline to be compared with."""
     if not measured:
         return 0.0
-    variance = sum(passes * (attempts - passes) / attempts**3 for passes, attempts, _ in measured)
+    variance = sum(tally.passes * tally.failures / tally.graded**3 for tally in measured)
     return 100 * sqrt(variance) / len(measured)

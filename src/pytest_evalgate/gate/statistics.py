@@ -1,6 +1,7 @@
-"""How far a group of cases moved from the baseline, and how far chance alone could move it.
+"""From counts of passes to scores, and how far chance alone could move a score.
 
-docs/sampling.md gives the formulas, and benchmarks/noise.py measures what these constants lead to.
+Scores are exact fractions, so that a drop of exactly the limit always passes. docs/sampling.md gives the formulas, and
+benchmarks/noise.py measures what the constants lead to.
 """
 
 from collections import Counter
@@ -11,18 +12,52 @@ from functools import cache
 from math import comb, sqrt
 from typing import NamedTuple
 
-# Passes, attempts, and the `samples` of the update that made them, or 0 for a plain count.
-PassCount = tuple[int, int, int]
+from pytest_evalgate.gate.attempt import Attempt, Outcome
+
+
+class Tally(NamedTuple):
+    """How some attempts of one case ended."""
+
+    passes: int = 0
+    failures: int = 0
+    errors: int = 0
+    doubled_after: int = 0  # an update took as many attempts again after this many, if those were mixed
+
+    @property
+    def attempts(self) -> int:
+        return self.passes + self.failures + self.errors
+
+    @property
+    def graded(self) -> int:
+        """The attempts that say something about the app, which an error doesn't."""
+        return self.passes + self.failures
+
+    @property
+    def is_flaky(self) -> bool:
+        return self.passes > 0 and self.failures > 0
+
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally(self.passes + other.passes, self.failures + other.failures, self.errors + other.errors)
+
+    def __str__(self) -> str:
+        return f"{self.passes}/{self.attempts}"
+
+
+def tally_of(attempts: Iterable[Attempt]) -> Tally:
+    outcomes = [attempt.outcome for attempt in attempts]
+    return Tally(outcomes.count(Outcome.PASS), outcomes.count(Outcome.FAIL), outcomes.count(Outcome.ERROR))
 
 
 @cache
-def pass_rate(count: PassCount) -> Fraction:
+def pass_rate(tally: Tally) -> Fraction:
     """An unbiased estimate of the case's chance to pass.
 
     An update doubles a case's attempts only if the first half were mixed, so the plain share would lean towards 1/2.
     Among the orders of outcomes that would have been doubled, this is the share that start with a pass.
     """
-    passes, attempts, samples = count
+    passes = tally.passes
+    attempts = tally.graded
+    samples = tally.doubled_after
     if attempts != 2 * samples or passes in (0, attempts):
         return Fraction(passes, attempts)
     first_half_all_pass = comb(samples, passes - samples) if passes >= samples else 0
@@ -31,7 +66,7 @@ def pass_rate(count: PassCount) -> Fraction:
     return Fraction(starting_with_a_pass, comb(attempts, passes) - first_half_all_pass - first_half_all_fail)
 
 
-def mean_score(cases: Iterable[PassCount]) -> Fraction:
+def mean_score(cases: Iterable[Tally]) -> Fraction:
     """The mean of the cases' pass rates, in points."""
     cases_by_count = Counter(cases)  # fractions are slow, and most cases have the same count
     total = Fraction(0)
@@ -50,8 +85,8 @@ UNSEEN_VARIANCE = 0.5
 class CaseMove(NamedTuple):
     """One case in the baseline, and now."""
 
-    before: PassCount
-    now: PassCount
+    before: Tally
+    now: Tally
     critical: bool = False  # so it adds no noise
     per_round: int = 1
 
@@ -75,7 +110,7 @@ class Movement:
 
     @property
     def standard_error(self) -> float:
-        """Of the drop."""
+        """The standard error of the drop."""
         if not self.noisy_cases:
             return 0.0
         mean_rounds = self.rounds / self.noisy_cases
@@ -98,22 +133,23 @@ def movement(moves: Iterable[CaseMove], samples: int) -> Movement:
             total.squared_falls += number * float(drop) ** 2
         else:
             total.squared_rises += number * float(drop) ** 2
-        _, attempts, _ = move.now
-        total.rounds += number * attempts / move.per_round
+        total.rounds += number * move.now.graded / move.per_round
     return total
 
 
 def _drop_variance(move: CaseMove, samples: int) -> float:
     """If the case's chance to pass were the same on both sides."""
-    _, recorded_attempts, _ = move.before
-    weight = max(recorded_attempts, samples)  # format 1 kept one attempt of a case that had proved steady
-    passes, attempts, _ = move.now
-    rate = (passes + float(pass_rate(move.before)) * weight) / (attempts + weight)
+    weight = max(move.before.graded, samples)  # format 1 kept one attempt of a case that had proved steady
+    attempts = move.now.graded
+    rate = (move.now.passes + float(pass_rate(move.before)) * weight) / (attempts + weight)
     return rate * (1 - rate) * (1 / attempts + 1 / weight)
 
 
 def baseline_noise(group: Movement, is_category: bool) -> Fraction:
-    """In points: how lucky the baseline may have been. Taken from the run, a wobble would widen its own limit."""
+    """How lucky the baseline may have been, in points.
+
+    Only the baseline's own variance counts. If the run's did, an app that became flaky would widen its own limit.
+    """
     z = CATEGORY_Z if is_category else OVERALL_Z
     return group.in_points(z * sqrt((group.baseline_variance + UNSEEN_VARIANCE) / group.samples))
 

@@ -1,4 +1,8 @@
-"""What an update measures and records. The bar rises by itself, and falls only with a stated reason."""
+"""What an update measures, and the baseline that it records.
+
+The bar rises by itself, and falls only with a stated reason. After an edit to the cases, only those cases are measured,
+so that a regression in the others can't be recorded unnoticed.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,7 +11,7 @@ from typing import NamedTuple
 
 from pytest_evalgate.gate.accepted_reasons import CACHE_CLEARED, unexcused_since_base, waived_text
 from pytest_evalgate.gate.attempt import Attempt, Billing, Call, Price, mean_tokens, model_calls, total_tokens
-from pytest_evalgate.gate.baseline import FLAKY_PER_ROUND, Acceptance, Baseline, CaseBaseline, CaseCost, ModelUse
+from pytest_evalgate.gate.baseline import FLAKY_PER_ROUND, Acceptance, Baseline, CaseBaseline, Cost, ModelUse
 from pytest_evalgate.gate.changes import (
     Change,
     baseline_changes,
@@ -68,14 +72,14 @@ def measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
     return measured
 
 
-def _as_recorded(cost: CaseCost) -> CaseCost | None:
-    """With no more digits than matter, so that a line changes only when its case does."""
+def _as_recorded(cost: Cost) -> Cost | None:
+    """Round the cost, so that a line of the baseline changes only when its case does."""
     seconds = None if cost.seconds is None else round(cost.seconds, 2)
     if not cost.tokens and (seconds or 0) < NOTICEABLE_SECONDS:
         return None
     dollars = None if cost.dollars is None else float(f"{cost.dollars:.6g}")
     spread = None if cost.spread is None else round(cost.spread, 3)
-    return CaseCost(float(f"{cost.tokens:.6g}"), dollars, seconds, spread)
+    return Cost(float(f"{cost.tokens:.6g}"), dollars, seconds, spread)
 
 
 def _fewest_answers(attempts: Sequence[Attempt], has_unowned_calls: bool) -> int | None:
@@ -139,7 +143,7 @@ def reason_is_about_the_app(plan: RunPlan) -> bool:
 
 
 def clears_cache(plan: RunPlan) -> bool:
-    """So that the app's answers are asked for again."""
+    """Whether this update's reason empties the response cache, so that the app's answers are asked for again."""
     raises_samples = plan.policy.samples > plan.baseline_samples
     return reason_is_about_the_app(plan) and not raises_samples
 
@@ -181,7 +185,11 @@ def _with_settled_seconds(plan: RunPlan, new: Baseline) -> Baseline:
 
 
 def _at_no_higher_cost(plan: RunPlan, old: Baseline, new: Baseline) -> Baseline:
-    """Or rises within the limit would pile up."""
+    """Keep the old cost on record if the new one is higher.
+
+    Each rise may be within `max_cost_rise`. If updates recorded them, ten small rises would add up to a large one that
+    nobody accepted.
+    """
     change = change_on_record(old, new)
     if change is None or change.after <= change.before:
         return new
@@ -230,7 +238,7 @@ def _with_pass_rate_of(old: CaseBaseline, new: CaseBaseline) -> CaseBaseline:
 
 
 def _with_figures_kept_from(old: Baseline, new: Baseline) -> Baseline:
-    """For an update that left most cases as they were."""
+    """Keep the old commit and models, for an update that measured only a few cases."""
     return replace(
         new,
         commit=old.commit,

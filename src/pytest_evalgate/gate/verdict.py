@@ -1,4 +1,8 @@
-"""The verdict: one pure function of the evidence, which carries its own baseline and policy."""
+"""The verdict: one pure function of the evidence.
+
+`decide` applies the rules, names the verdict, and gives each case and category its status. Reports only put that into
+words, so they can't disagree with each other or with the exit status.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,10 +20,11 @@ from pytest_evalgate.gate.blocking_rules import (
     result_reasons,
 )
 from pytest_evalgate.gate.changes import Change, changes_since_base
-from pytest_evalgate.gate.evidence import Evidence, Tally
+from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.sampling import next_batch
 from pytest_evalgate.gate.scores import GroupScore, group_scores
+from pytest_evalgate.gate.statistics import Tally
 from pytest_evalgate.gate.update import Update, plan_update
 
 # The most urgent first.
@@ -52,7 +57,7 @@ def _got_worse(recorded: CaseBaseline, tally: Tally) -> bool:
 
 
 def broken_cases(evidence: Evidence) -> list[str]:
-    """Those that mostly passed in the baseline, and are worse now."""
+    """The cases that mostly passed in the baseline, and are worse now."""
     broken = []
     for name, tally in evidence.tallies.items():
         recorded = evidence.plan.recorded.get(name)
@@ -173,7 +178,7 @@ def _reasons(evidence: Evidence, groups: Sequence[GroupScore]) -> list[Reason]:
         return gaps
     ran_to_its_end = not gaps and not evidence.failed_critical_cases
     results = list(result_reasons(evidence, groups, ran_to_its_end))
-    if not any(reason.verdict in REMEMBERED_VERDICTS for reason in results):  # or it would only say so twice
+    if not any(reason.verdict in REMEMBERED_VERDICTS for reason in results):  # a new failure says enough
         results += earlier_failure_reasons(evidence)
     return [*results, *gaps]
 

@@ -1,1 +1,5 @@
-"""The app's own model calls: recognised, metered, limited, retried and replayed. Start at `interceptor.py`."""
+"""The app's model calls: recognise, limit, retry, meter and replay them.
+
+A call comes in through `transports/`, is recognised by one of `providers/`, and goes to `interceptor.py`. The app needs
+no change for any of this.
+"""

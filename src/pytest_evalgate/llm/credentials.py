@@ -1,4 +1,8 @@
-"""Credentials in HTTP messages: learnt from requests so that they can be masked, and kept out of the cache."""
+"""Credentials in HTTP messages.
+
+Those in requests are learnt, so that they can be masked wherever they turn up. Those in responses are kept out of the
+cache, which CI shares between runs.
+"""
 
 import base64
 import re

@@ -1,6 +1,7 @@
-"""The steps of a model call that block, and the two ways to take them: on a thread, or on an event loop.
+"""HTTP messages, streams and the steps of a call, in a form that belongs to no HTTP library.
 
-The interceptor yields these steps and never blocks itself, so one piece of code serves every HTTP library.
+The code that sends a call never blocks. It yields a step, such as "send" or "sleep", and `take_steps` or
+`take_steps_async` takes it. So that code is written once, for threads and for event loops.
 """
 
 import threading
@@ -150,7 +151,7 @@ class LiveStream:
         self._end(StreamEnd.APP_GAVE_UP if self._app_is_waiting else StreamEnd.APP_HAD_ENOUGH)
 
     def close_if_idle(self) -> None:
-        """For when the attempt is over. Apps often leave a stream open once they have what they need."""
+        """Close it unless the app is waiting for a chunk. Apps often leave a stream open once they have enough."""
         if not self._app_is_waiting:
             self.close()
 

@@ -1,21 +1,27 @@
-"""Where every model call comes in. It finds out whose call it is, and refuses it, replays it or sends it."""
+"""Where every model call comes in, from any HTTP library.
+
+The interceptor finds out whose call it is. It then refuses the call, answers it from the cache, or has it sent.
+"""
 
 import os
 
-from pytest_evalgate.llm.attempt import AttemptState, CallRecord, Role, RunningAttempts, UnownedCalls, current_caller
+from pytest_evalgate.llm.attempt import AttemptState, CallLog, ModelCall, Role, current_caller
 from pytest_evalgate.llm.http import HttpResponse, Steps, is_already_intercepted
 from pytest_evalgate.llm.request import ModelRequest
-from pytest_evalgate.llm.sending import CallServices, LiveCall, refusal
+from pytest_evalgate.llm.response import Fault
+from pytest_evalgate.llm.sending import CallSender, refusal
 
 CHECK_CALLED_A_MODEL = "a check called a model, and a model is never the gate. Ask the judge with `rubric` instead."
 
 
 class CallInterceptor:
-    """One for each run, whichever HTTP libraries the app uses."""
+    """One for each run. `running` holds the attempts that have started and not yet ended."""
 
-    def __init__(self, services: CallServices, running: RunningAttempts) -> None:
-        self.services = services
-        self.unowned = UnownedCalls()
+    def __init__(self, sender: CallSender, running: set[AttemptState]) -> None:
+        self.stop = sender.stop
+        # Calls from the app's own threads, and those that outlive their attempt. They are metered, but not replayed.
+        self.unowned = CallLog()
+        self._sender = sender
         self._running = running
         self._process_id = os.getpid()
 
@@ -30,44 +36,49 @@ class CallInterceptor:
     def handle(self, request: ModelRequest, blocks_its_thread: bool) -> Steps:
         caller = current_caller()
         if caller and caller.role is Role.CHECK:
-            caller.state.record_call_from_check()
+            caller.state.check_called_a_model = True
             return refusal(CHECK_CALLED_A_MODEL)
         if caller and caller.state.abandoned:
             return refusal("the attempt has timed out")
 
-        state = caller.state if caller and not caller.state.log.closed else None
-        record = CallRecord(request, state, self.unowned, overlaps=self.services.open_calls.has_any_of(state))
-        if state is None:
-            self.unowned.record_possible_owners(record.slot, self._running.now())
-        known = self._known_response(request, state, record)
+        attempt = caller.state if caller and not caller.state.log.closed else None
+        overlaps = bool(self._sender.open_calls_of(attempt))
+        call = ModelCall(request, attempt, caller.role if caller else Role.APP, self.unowned, overlaps)
+        if attempt is None:
+            call.possible_owners = list(self._running.copy())
+
+        known = self._known_response(call)
         if known:
-            _count_call(request, state, fills_prompt_cache=False)
+            call.prompt_cache = "unused"
             return known
-        call = LiveCall(request, state, caller.role if caller else Role.APP, record, self.services)
-        _count_call(request, state, call.uses_prompt_cache)
-        return (yield from call.steps(blocks_its_thread))
+        return (yield from self._sender.send(call, blocks_its_thread))
 
-    def end_attempt(self, state: AttemptState) -> None:
+    def end_attempt(self, attempt: AttemptState) -> None:
         """The app has replied. Whatever its calls do from now on, the attempt did without it."""
-        self.services.open_calls.close_idle_streams(state)
-        state.log.close()
+        for call in self._sender.open_calls_of(attempt):
+            if call.stream:
+                call.stream.close_if_idle()
+        attempt.log.close()
 
-    def _known_response(
-        self, request: ModelRequest, state: AttemptState | None, record: CallRecord
-    ) -> HttpResponse | None:
-        """From the cache, or from a retry that we have made for the client already."""
-        cached = self.services.replay.find(request, state, record.slot)
-        if cached:
-            record.replayed(cached.reading, cached.seconds)
-            return cached.response
-        failure = record.log.take_retry_already_made(record.slot)
-        if failure:
-            record.failed(failure.fault)
-            record.let_the_client_retry()
-            return failure.response
+    def unexcused_fault_of_no_attempt(self) -> Fault | None:
+        """An abandoned or rejected call is excused if every attempt that may have made it had an answer anyway."""
+        for call in self.unowned.calls:
+            if call.fault is None:
+                continue
+            if not call.fault.may_be_excused or not all(attempt.log.answers for attempt in call.possible_owners):
+                return call.fault
         return None
 
+    def _known_response(self, call: ModelCall) -> HttpResponse | None:
+        """From the cache, or from a retry that we have made for the client already."""
+        cached = self._sender.replay.find(call.request, call.attempt, call.slot)
+        if cached:
+            call.replayed(cached.reading, cached.seconds)
+            return cached.response
 
-def _count_call(request: ModelRequest, state: AttemptState | None, fills_prompt_cache: bool) -> None:
-    if state and not request.wire_format.is_auxiliary:
-        state.record_call_begun(fills_prompt_cache)
+        failure = call.log.take_retry_already_made(call.slot)
+        if failure:
+            call.failed(failure.fault)
+            call.let_the_client_retry()
+            return failure.response
+        return None

@@ -1,4 +1,8 @@
-"""Every live call passes here. It waits for its turn, and is held to the token budget."""
+"""How many attempts and calls may be in flight, and the token budget.
+
+The concurrency grows while responses stay quick, and shrinks when the provider pushes back. Every live call passes the
+limiter, where it reserves the most that it could cost, so that calls in flight together can't overspend.
+"""
 
 import threading
 import time
@@ -205,7 +209,7 @@ class CallLimiter:
         return self._concurrency.limits_calls and len(self._in_flight) >= self._concurrency.limit
 
     def _budget_is_reserved(self, size: CallSize) -> bool:
-        """Then the call waits, since those in flight may cost less than they reserved."""
+        """Whether the calls in flight have reserved what is left. This one then waits, as they may cost less."""
         if self._budget is None or not self._in_flight:
             return False
         reserved = sum(self._in_flight.values())

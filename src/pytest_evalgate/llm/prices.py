@@ -28,23 +28,6 @@ _HOSTED_ONLY = re.compile(r"claude|gemini|(^|/)(gpt-(?!oss)|o\d|text-embedding-(
 _NOT_IN_THE_PRICE_LIST = (LookupError, ValueError, TypeError)
 
 
-class Cost(NamedTuple):
-    """What some calls cost."""
-
-    dollars: float
-    unpriced: list[str]  # the models that `dollars` leaves out
-
-    def __str__(self) -> str:
-        decimals = 2 if self.dollars >= 0.1 else 4
-        amount = f"about ${self.dollars:,.{decimals}f}"
-        if not self.unpriced:
-            return amount
-        unpriced = f"{', '.join(self.unpriced)} unpriced"
-        if self.dollars == 0:
-            return unpriced
-        return f"{amount} plus {unpriced}"
-
-
 class BilledCall(NamedTuple):
     """All that a call's price depends on."""
 
@@ -62,7 +45,8 @@ def billing_host(host: str) -> str:
     return LOCAL_HOST if is_local else host
 
 
-def total_cost(calls: Iterable[BilledCall]) -> Cost:
+def total_dollars(calls: Iterable[BilledCall]) -> tuple[float, list[str]]:
+    """What the calls cost, and the models that this leaves out because they have no price."""
     dollars = 0.0
     unpriced = set()
     for call, number in Counter(calls).items():
@@ -73,7 +57,7 @@ def total_cost(calls: Iterable[BilledCall]) -> Cost:
             unpriced.add(call.model)
         else:
             dollars += each * number
-    return Cost(dollars, sorted(unpriced))
+    return dollars, sorted(unpriced)
 
 
 def price(call: BilledCall) -> float | None:
@@ -90,7 +74,7 @@ def price(call: BilledCall) -> float | None:
 
 
 def price_per_token(model: str, billing: Billing) -> Price | None:
-    """For a prompt of ordinary length."""
+    """The model's list price. Some charge more for a very long prompt, which this leaves out."""
     without_usage = Billing(billing.api, billing.host)
     for_input = price(BilledCall(model, Tokens(input=1000), without_usage))
     if for_input is None:

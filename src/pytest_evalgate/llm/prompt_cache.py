@@ -1,4 +1,8 @@
-"""Ask Anthropic to cache a long system prompt that many calls share. That changes the bill, but not the answers."""
+"""Ask Anthropic to cache a long system prompt that many calls share.
+
+That changes the bill, but not the answers. Writing to that cache costs extra, so marking stops when the prompts turn
+out not to be shared.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,8 @@
-"""Which requests may be answered from the response cache, and which responses may go into it."""
+"""Which requests may be answered from the response cache, and which responses may go into it.
+
+Replay is safe only if the request alone decides the answer. So unknown hosts, which may hold the prompt under test, and
+requests that refer to state at the provider are always live.
+"""
 
 import re
 from collections.abc import Collection, Iterator
@@ -65,8 +69,9 @@ class Replay:
             if reading.outcome:
                 return Replayed(response, reading, cached.seconds)
             cache.delete(place.key, slot_name)  # format 1 also kept 200s that were no answer
-        if state and not request.wire_format.is_deterministic:
-            state.log.record_cache_miss(lambda: cache.has_any(place.key))
+        # Only the first miss asks, since after it the cache holds this run's own responses.
+        if state and state.log.had_cached_responses is None and not request.wire_format.is_deterministic:
+            state.log.had_cached_responses = cache.has_any(place.key)
         return None
 
     def keep(
@@ -83,7 +88,7 @@ class Replay:
             self._unlisted_hosts.add(request.host)
         if self._cache is None or place is None:
             return
-        if response.from_a_mock:  # or it would later be served in place of the provider's
+        if response.from_a_mock:  # cached, it would later be served as the provider's answer
             self._saw_a_mock = True
             return
         # A stream may split a secret over several events, so the joined text is searched too.

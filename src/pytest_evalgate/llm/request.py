@@ -1,4 +1,8 @@
-"""Recognise a model call among the app's HTTP requests."""
+"""Recognise a model call among the app's HTTP requests, and give it a digest.
+
+Requests that should get the same answer have the same digest. The cache holds these, so a request must keep its digest
+in every release.
+"""
 
 import hashlib
 import json

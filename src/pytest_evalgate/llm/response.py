@@ -1,4 +1,8 @@
-"""Why a model call got no answer, and what that means for the run."""
+"""What a response holds: an answer, a refusal, or a fault.
+
+A status of 200 proves nothing, since proxies send errors with it and streams break off. A `Fault` also says what
+follows: try again, slow down, or stop the run.
+"""
 
 import json
 import re
@@ -153,7 +157,7 @@ def abandoned(model: str) -> Fault:
 
 
 def fault_in(response: HttpResponse, reading: Reading, model: str) -> Fault:
-    """For a response that holds no answer."""
+    """Why a response holds no answer, and what follows from that."""
     if response.error:
         return _fault_for_error(response.error, model)
     providers_words = ""

@@ -1,1 +1,1 @@
-"""."""
+"""Compare text and JSON values as a reader would. Nothing here knows about cases or replies."""

@@ -1,4 +1,7 @@
-"""Find and compare JSON values in a reply."""
+"""Find and compare JSON values in a reply.
+
+Models often wrap their JSON in a code fence, and vary the letter case of text values. Neither counts as a difference.
+"""
 
 import json
 import re

@@ -1,4 +1,9 @@
-"""Numbers in text, rewritten so that only a whole value can match."""
+"""Take out of a text the differences that a reader wouldn't count.
+
+Those are letter case, Unicode form, typography, Markdown emphasis and how a number is spelt. Each number is also
+wrapped in two control characters, so that a plain search for "48" can't find it inside "148". All of it is linear in
+the text's length.
+"""
 
 import re
 import unicodedata

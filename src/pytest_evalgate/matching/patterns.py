@@ -1,4 +1,7 @@
-"""Users' regular expressions and JSON Schemas, compiled so that neither can hang or reach the network."""
+"""Compile users' regular expressions and JSON Schemas.
+
+A pattern can time out, and a schema never fetches a remote reference. So neither can hang a run or reach the network.
+"""
 
 import json
 import unicodedata

@@ -1,4 +1,9 @@
-"""Look for phrases in a reply."""
+"""Look for phrases in a reply.
+
+A required phrase must start at a word, and a forbidden one counts anywhere. Normalising is slow, so a long text is
+first reduced to its skeleton: its Latin letters and its digits from 1 to 9. Nothing that matching ignores changes the
+skeleton, so it shows quickly where a phrase can't be.
+"""
 
 import re
 import string

@@ -1,4 +1,8 @@
-"""One case, as users write it."""
+"""One case, as users write it.
+
+`Case` is public, and its descriptions become the JSON Schema for editors. It refuses whatever could never fail or never
+pass, such as an empty phrase.
+"""
 
 import datetime
 import unicodedata
@@ -32,12 +36,6 @@ from pytest_evalgate.project.validation import (
 PHRASE_CHECKS = ("must_contain", "must_contain_any", "must_not_contain")
 PATTERN_CHECKS = ("must_match", "must_not_match")
 TOOL_CHECKS = ("must_call", "must_not_call", "must_call_in_order")
-CHECKS = (*PHRASE_CHECKS, *PATTERN_CHECKS, *TOOL_CHECKS, "equals", "max_words", "fields", "json_schema", "checks")
-CASE_FIELDS = (
-    *("id", "category", "input", "turns"),
-    *CHECKS,
-    *("rubric", "reference", "critical", "quarantine", "tags", "note", "metadata"),
-)
 NESTED_FIELDS = ("input", "metadata", "quarantine", "fields", "checks")  # `input.question` names a key of one
 
 
@@ -275,3 +273,7 @@ class Case(Checks):
     @property
     def checked_turns(self) -> list[Turn]:
         return [turn for turn in self.turns if isinstance(turn, Turn)]
+
+
+CHECKS = tuple(Checks.model_fields)
+CASE_FIELDS = tuple(Case.model_fields)

@@ -1,6 +1,7 @@
 """What a custom check means, as text for the digests of the cases that use it.
 
-The text follows the syntax tree, so comments, formatting and the Python version don't change it.
+The text follows the syntax tree, so comments, formatting and the Python version don't change it. Values that the check
+reads are added only where its source doesn't show them.
 """
 
 import ast

@@ -1,4 +1,8 @@
-"""Hashes of what a case means. Baselines hold them, so the same case must keep the same digest in every release."""
+"""Hashes of what a case means.
+
+The gate compares them to tell an edited case from an unchanged one. Baselines hold them, so the same case must keep the
+same digest in every release.
+"""
 
 import hashlib
 import json

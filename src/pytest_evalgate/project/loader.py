@@ -1,4 +1,8 @@
-"""Load the suite from disk, and report all of its problems at once."""
+"""Load the suite from disk, and report all of its problems at once.
+
+Besides each case, it checks the whole: duplicate ids, a misspelt critical category, a file that looks like cases but
+isn't read. Each of those would leave the gate weaker than its owner thinks.
+"""
 
 import datetime
 import glob
@@ -12,8 +16,8 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from pytest_evalgate.matching.json_values import strings_in
-from pytest_evalgate.project import locate as files
-from pytest_evalgate.project.case import CHECKS, NESTED_FIELDS, Case
+from pytest_evalgate.project import locate
+from pytest_evalgate.project.case import CASE_FIELDS, CHECKS, NESTED_FIELDS, Case
 from pytest_evalgate.project.digest import fingerprint
 from pytest_evalgate.project.names import (
     RESERVED_MARKERS,
@@ -25,16 +29,15 @@ from pytest_evalgate.project.names import (
 from pytest_evalgate.project.readers.case_file import CaseFileReader
 from pytest_evalgate.project.readers.rows import BadRow, has_a_guessed_letter
 from pytest_evalgate.project.settings import Settings
-from pytest_evalgate.project.validation import explain, without_nulls
+from pytest_evalgate.project.validation import as_tuple, explain, without_nulls
 from pytest_evalgate.util.errors import UsageError, did_you_mean
 from pytest_evalgate.util.masking import quote
 from pytest_evalgate.util.wording import first_few, unique
 
 MAX_QUARANTINE_DAYS = 30
-_CASE_FIELDS = frozenset(Case.model_fields)
 # A file may have one of these for a purpose of its own, and hand it to the target through `extra`.
 _MAY_BE_EXTRA = ("critical", "reference", "must_call_in_order")
-_KNOWN_NAMES = (*_CASE_FIELDS, "reason", "until", "name", "arguments")
+_KNOWN_NAMES = (*CASE_FIELDS, "reason", "until", "name", "arguments")
 _HINTS = {
     "": ' If your files use other names, set rename = { NAME = "..." } or extra = ["NAME"] in [tool.evalgate].',
     "skip": " A case can't be skipped. Remove it, or give it a `quarantine`.",
@@ -62,20 +65,32 @@ class Suite:
     entries: dict[str, Entry]  # by the case's id
     files: dict[Path, list[Entry]]
     notes: list[str]
+    problems: list[str]  # a suite with any can't be run
+    labels: set[str]  # every category and tag, also those of the cases that have a problem
 
 
 def load_suite(root: Path, settings: Settings, today: datetime.date) -> Suite:
+    suite = read_suite(root, settings, today)
+    if suite.problems:
+        raise UsageError(*suite.problems)
+    return suite
+
+
+def read_suite(root: Path, settings: Settings, today: datetime.date) -> Suite:
+    """As much of the suite as can be read, with all of its problems."""
     problems = list(_renaming_problems(settings))
     if problems:
-        raise UsageError(*problems)
+        return Suite({}, {}, [], problems, set())
+
+    labels: set[str] = set()
 
     entries: dict[str, Entry] = {}
     entries_by_file = {}
     notes = []
-    for path in files.case_files(root, settings.cases):
-        name = files.relative_name(path, root)
+    for path in locate.case_files(root, settings.cases):
+        name = locate.relative_name(path, root)
         reader = CaseFileReader(path, settings.renaming)
-        file_entries, file_problems = _load_file(reader, name, settings, today)
+        file_entries, file_problems = _load_file(reader, name, settings, today, labels)
         if reader.guess:
             notes.append(reader.guess.note(name))
         entries_by_file[path] = file_entries
@@ -94,37 +109,36 @@ def load_suite(root: Path, settings: Settings, today: datetime.date) -> Suite:
         problems += _absences(root, settings, entries)
 
     unread = _unread_files(root, settings)
-    if settings.cases == files.DEFAULT_PATTERNS:  # with patterns of their own, users may mean to leave a file out
+    if settings.cases == locate.DEFAULT_PATTERNS:  # with patterns of their own, users may mean to leave a file out
         problems += unread
-    if problems:
-        raise UsageError(*problems)
-    return Suite(entries, entries_by_file, notes + unread)
+    return Suite(entries, entries_by_file, notes + unread, problems, labels)
 
 
 def _renaming_problems(settings: Settings) -> Iterator[str]:
     for theirs, ours in settings.rename.items():
         field, dot, _ = ours.partition(".")
-        if field not in (NESTED_FIELDS if dot else _CASE_FIELDS):
+        if field not in (NESTED_FIELDS if dot else CASE_FIELDS):
             yield (
                 f"pyproject.toml: rename maps '{theirs}' to '{ours}', which is not a case field."
-                f"{did_you_mean(ours, _CASE_FIELDS)} The name in your files goes on the left."
+                f"{did_you_mean(ours, CASE_FIELDS)} The name in your files goes on the left."
             )
     for name in settings.extra:
         is_their_own = name in settings.rename or name in _MAY_BE_EXTRA
-        if name in _CASE_FIELDS and not is_their_own:
+        if name in CASE_FIELDS and not is_their_own:
             yield f"pyproject.toml: extra lists '{name}', which is a case field. Take it out, or use `rename`."
 
 
 def _load_file(
-    reader: CaseFileReader, name: str, settings: Settings, today: datetime.date
+    reader: CaseFileReader, name: str, settings: Settings, today: datetime.date, labels: set[str]
 ) -> tuple[list[Entry], list[str]]:
-    """The file's good cases, and the problems of the others."""
+    """The file's good cases, and the problems of the others. It adds their categories and tags to `labels`."""
     entries = []
     problems = []
     for row in reader.rows():
         if isinstance(row, BadRow):
             problems.append(f"{name}:{row.line}: {row.problem}")
             continue
+        labels.update(map(str, (row.fields["category"], *as_tuple(row.fields.get("tags") or ()))))
         try:
             case = _validate(row.fields, settings)
             _check_markers(case, settings)
@@ -173,7 +187,10 @@ def _derived_id(fields: dict[str, Any]) -> str:
 
 
 def refuse_guessed_bans(case: Case) -> None:
-    """For a file whose code page was guessed. A misread required phrase fails in plain sight. A ban passes."""
+    """Refuse a ban that a guessed code page may have misread.
+
+    A required phrase that is misread fails in plain sight, but a ban would just pass.
+    """
     for checks in (case, *case.checked_turns):
         tools = [text for tool in checks.must_not_call for text in (tool.name, *strings_in(tool.arguments))]
         for ban in (*checks.must_not_contain, *checks.must_not_match, *tools):
@@ -235,7 +252,7 @@ def _absences(root: Path, settings: Settings, entries: Mapping[str, Entry]) -> I
         yield f"no cases in {patterns} under {root}. Add some, or run `pytest-evalgate init`."
         return
     for pattern in settings.cases:
-        if not files.case_files(root, [pattern]):
+        if not locate.case_files(root, [pattern]):
             yield f"pyproject.toml: no file matches the `cases` pattern '{pattern}'. Correct or remove it."
 
     categories = {entry.case.category for entry in entries.values()}
@@ -252,10 +269,10 @@ def _unread_files(root: Path, settings: Settings) -> list[str]:
     field_groups = [_with_their_names(("input", "turns"), settings)]
     if not (settings.every_case and settings.every_case.has_a_check):
         field_groups.append(_with_their_names(CHECKS, settings))
-    patterns_in_use = [pattern for pattern in settings.cases if files.case_files(root, [pattern])]
+    patterns_in_use = [pattern for pattern in settings.cases if locate.case_files(root, [pattern])]
     messages = []
-    for path in files.unread_files(root, settings.cases, field_groups):
-        name = files.relative_name(path, root)
+    for path in locate.unread_files(root, settings.cases, field_groups):
+        name = locate.relative_name(path, root)
         patterns = json.dumps([*patterns_in_use, glob.escape(name)], ensure_ascii=False)
         messages.append(
             f"{name} looks like cases, but is not read. Set cases = {patterns} in [tool.evalgate], "

@@ -1,4 +1,8 @@
-"""Where the case files are. Imports nothing heavy."""
+"""Find the project that a run is about, and its case files.
+
+Plain pytest runs use this to decide that they have nothing to do with evals. So it imports nothing heavy, and validates
+nothing.
+"""
 
 import os
 import re

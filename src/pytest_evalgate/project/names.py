@@ -1,4 +1,8 @@
-"""Category names, and the pytest markers made from them. Imports nothing heavy."""
+"""Category names, and the pytest markers made from them.
+
+It also tells when two names are suspiciously alike, since a typo could take a case out of a critical category. Imports
+nothing heavy.
+"""
 
 import re
 import unicodedata

@@ -1,4 +1,7 @@
-"""A project as a run sees it: its settings, its cases and its custom checks."""
+"""A project as a run sees it: its settings, its cases and its custom checks.
+
+Once a `Project` exists, everything in it is valid, so no later step has to check.
+"""
 
 import datetime
 from collections.abc import Callable, Iterator, Mapping
@@ -8,13 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from pytest_evalgate.gate.judged import Ruling
-from pytest_evalgate.project.loader import Suite, load_suite
+from pytest_evalgate.project.loader import Suite, load_suite, read_suite
 from pytest_evalgate.project.locate import ProjectLocation
+from pytest_evalgate.project.names import RESERVED_MARKERS, marker_name
 from pytest_evalgate.project.settings import Settings, load_settings
 from pytest_evalgate.store.baseline_file import parse_rulings
 from pytest_evalgate.store.folders import OutputFolder
 from pytest_evalgate.util import process
 from pytest_evalgate.util.errors import UsageError, did_you_mean
+
+_KEYS_THAT_GIVE_MARKERS = ("cases", "rename", "extra", "critical")
 
 CustomChecks = Mapping[str, Callable[..., Any]]
 
@@ -71,7 +77,7 @@ class Project:
                     yield entry.where, name
 
     def recorded_rulings(self) -> dict[str, Ruling]:
-        """Those in the baseline file, by case."""
+        """The judge's rulings in the baseline file, by case."""
         try:
             return parse_rulings(self.baseline_path.read_bytes())
         except OSError:
@@ -83,5 +89,20 @@ def load_project(location: ProjectLocation, overrides: Mapping[str, Any] | None 
     settings = load_settings(location.table, "pyproject.toml")
     if overrides:
         settings = load_settings({**location.table, **overrides}, "the command line")
-    today = datetime.datetime.now(datetime.UTC).date()
+    today = _today()
     return Project(location.root, settings, load_suite(location.root, settings, today), today)
+
+
+def markers_in_project(location: ProjectLocation) -> set[str]:
+    """The markers that select cases. Bad settings or cases raise nothing here: `-m` may be meant for ordinary tests."""
+    about_the_cases = {key: value for key, value in location.table.items() if key in _KEYS_THAT_GIVE_MARKERS}
+    try:
+        settings = load_settings(about_the_cases, "pyproject.toml")
+    except UsageError:
+        return {"critical"}
+    labels = read_suite(location.root, settings, _today()).labels
+    return set(map(marker_name, {"critical", *settings.critical, *labels})) - RESERVED_MARKERS - {""}
+
+
+def _today() -> datetime.date:
+    return datetime.datetime.now(datetime.UTC).date()

@@ -1,4 +1,8 @@
-"""What a target gave back, in the one shape that checks read."""
+"""What a target gave back.
+
+`Reply` and `ToolCall` are public, for a target to return. `TargetReply` is the one shape that checks read, whatever the
+target returned.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,8 @@
-"""The `[tool.evalgate]` table."""
+"""The `[tool.evalgate]` table.
+
+An unknown key is refused, since a misspelt limit would otherwise be no limit. The same code reads the base branch's
+table.
+"""
 
 from collections.abc import Mapping
 from pathlib import PurePath

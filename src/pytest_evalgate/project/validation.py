@@ -1,4 +1,7 @@
-"""The base of every model that users write, and its errors in plain words."""
+"""What the models of settings and cases share: strictness, and errors in plain words.
+
+It also reads dates, and refuses checks typed in another tool's notation. Taken literally, such a ban would never match.
+"""
 
 import ast
 import datetime

@@ -1,6 +1,7 @@
-"""Decide whether this pytest run is to run evals. Imports nothing heavy until it is.
+"""Decide whether this pytest run is to run evals.
 
-The settings and cases are not validated yet: a broken case file must not fail an ordinary run.
+It imports nothing heavy until it has to, and a broken case file must not fail an ordinary run. A run that does start
+deletes the last one's verdict first, so that nobody takes it for this run's.
 """
 
 import os
@@ -8,38 +9,24 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 import pytest
 
-from pytest_evalgate.project import locate as files
+from pytest_evalgate.project import locate
 from pytest_evalgate.project.locate import ProjectLocation, find_project
-from pytest_evalgate.project.names import RESERVED_MARKERS, marker_name
 from pytest_evalgate.pytest_plugin.arguments import (
     as_pytest_usage_error,
     has_path_arguments,
+    only_lists,
     path_of,
     register_markers,
+    registered_markers,
     wanted_markers,
+    without_assertion_rewriting,
 )
-from pytest_evalgate.store.folders import OutputFolder, cannot_write
+from pytest_evalgate.store.folders import OutputFolder, cannot_write, delete_leftovers
 from pytest_evalgate.util import process
 from pytest_evalgate.util.errors import UsageError
-
-_LISTING_OPTIONS = (
-    "collectonly",
-    "setuponly",
-    "setupplan",
-    "showfixtures",
-    "show_fixtures_per_test",
-    "markers",
-    "cacheshow",
-)
-
-
-def only_lists(options: Namespace) -> bool:
-    """Whether pytest is to run no test."""
-    return any(getattr(options, name, None) for name in _LISTING_OPTIONS)
 
 
 def delete_last_run(project_root: Path, options: Namespace) -> None:
@@ -56,7 +43,7 @@ def delete_last_run(project_root: Path, options: Namespace) -> None:
 
 
 def delete_last_run_early(config: pytest.Config) -> None:
-    """For before pytest has read all its options. Anything that goes wrong here is reported later."""
+    """Delete the last run before pytest has read all its options. Anything that goes wrong is reported later."""
     options = config.known_args_namespace
     if "PYTEST_XDIST_WORKER" in os.environ or options.help:
         return
@@ -110,8 +97,9 @@ def _start(config: pytest.Config, location: ProjectLocation, by_path: bool, case
     until_pytest_ends = ExitStack()
     config.add_cleanup(until_pytest_ends.close)
     process.keep_output_despite_stuck_threads()
-    from pytest_evalgate.pytest_plugin.arguments import without_assertion_rewriting
-
+    if not hasattr(config, "workerinput"):  # first of all, so that no usage error leaves an old verdict behind
+        delete_last_run(location.root, config.option)
+        delete_leftovers()
     with without_assertion_rewriting():
         from pytest_evalgate.pytest_plugin.startup import start
 
@@ -138,10 +126,10 @@ def _find_project(paths: Sequence[Path], must_exist: bool) -> ProjectLocation | 
 def _is_eval_path(location: ProjectLocation, path: Path) -> bool:
     if path == location.root or path.suffix == ".py":
         return False
-    eval_folders = files.eval_folders(location.root, _patterns(location)) - {location.root}
+    eval_folders = locate.eval_folders(location.root, _patterns(location)) - {location.root}
     in_eval_folder = any(path.is_relative_to(folder) for folder in eval_folders)
     if not path.is_dir():
-        return path in _case_files(location) or (in_eval_folder and path.suffix.lower() in files.DATA_SUFFIXES)
+        return path in _case_files(location) or (in_eval_folder and path.suffix.lower() in locate.DATA_SUFFIXES)
     if not in_eval_folder:
         return False
     holds_cases = any(file.is_relative_to(path) for file in _case_files(location))
@@ -149,47 +137,31 @@ def _is_eval_path(location: ProjectLocation, path: Path) -> bool:
 
 
 def _marker_selects_cases(config: pytest.Config, location: ProjectLocation, paths: Sequence[Path]) -> bool:
-    if not config.option.markexpr:
+    expression = config.option.markexpr
+    wanted = wanted_markers(expression)
+    # An expression such as "not slow" selects no case, and is common in addopts. It shouldn't cost a look at them.
+    if not wanted and wanted_markers(f"not ({expression})") <= registered_markers(config):
         return False
-    case_files = _case_files(location)
-    markers = _case_markers(location, case_files)
+
+    with without_assertion_rewriting():
+        from pytest_evalgate.project.project import markers_in_project
+
+    markers = markers_in_project(location)
     register_markers(config, markers)  # --strict-markers also checks the names in -m
-    if paths and not any(file.is_relative_to(path) for file in case_files for path in paths):
+    if paths and not any(file.is_relative_to(path) for file in _case_files(location) for path in paths):
         return False
-    return bool(markers & wanted_markers(config.option.markexpr))
-
-
-def _case_markers(location: ProjectLocation, case_files: Sequence[Path]) -> set[str]:
-    from pytest_evalgate.project.readers.case_file import CaseFileReader
-    from pytest_evalgate.project.readers.renaming import Renaming, dotted_names
-    from pytest_evalgate.project.readers.rows import Row
-
-    rename = {}
-    if isinstance(location.table.get("rename"), dict):
-        rename = {theirs: str(ours) for theirs, ours in dotted_names(location.table["rename"]).items()}
-    renaming = Renaming(rename, _strings(location.table.get("extra")))
-    names = {"critical", *_strings(location.table.get("critical"))}
-    for path in case_files:
-        for row in CaseFileReader(path, renaming).rows():
-            if isinstance(row, Row):
-                names.update(_strings(row.fields["category"]))
-                names.update(_strings(row.fields.get("tags")))
-    return set(map(marker_name, names)) - RESERVED_MARKERS - {""}
+    return bool(markers & wanted)
 
 
 def _patterns(location: ProjectLocation) -> Sequence[str]:
-    written = _strings(location.table.get("cases"))
-    return [files.with_forward_slashes(pattern) for pattern in written] or files.DEFAULT_PATTERNS
+    """Read from the table itself, as `pytest tests` must not wait for the settings to be validated."""
+    written = location.table.get("cases") or locate.DEFAULT_PATTERNS
+    patterns = written if isinstance(written, list | tuple) else [written]
+    return [locate.with_forward_slashes(str(pattern)) for pattern in patterns]
 
 
 def _case_files(location: ProjectLocation) -> list[Path]:
     try:
-        return files.case_files(location.root, _patterns(location))
+        return locate.case_files(location.root, _patterns(location))
     except (ValueError, NotImplementedError):  # a bad pattern is refused when evals run
         return []
-
-
-def _strings(value: Any) -> list[str]:
-    """The names in a value that should be one name or a list of them."""
-    items = value if isinstance(value, list) else [value]
-    return [str(item) for item in items if isinstance(item, str | int)]

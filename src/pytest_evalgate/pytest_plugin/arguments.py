@@ -1,7 +1,11 @@
-"""Between pytest's path arguments and files on disk. Imports nothing heavy."""
+"""Helpers for pytest's command line: its paths, its `-m` expression and its usage errors.
+
+Ordinary runs use them too, so this imports nothing heavy.
+"""
 
 import os
 import re
+from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import takewhile
@@ -98,3 +102,19 @@ def wanted_markers(expression: str) -> set[str]:
 def without_assertion_rewriting() -> AbstractContextManager[None]:
     """pytest would rewrite each of our modules, and consider rewriting each of an SDK's thousands."""
     return process.without_import_hook("AssertionRewritingHook")
+
+
+_LISTING_OPTIONS = (
+    "collectonly",
+    "setuponly",
+    "setupplan",
+    "showfixtures",
+    "show_fixtures_per_test",
+    "markers",
+    "cacheshow",
+)
+
+
+def only_lists(options: Namespace) -> bool:
+    """Whether pytest is to run no test."""
+    return any(getattr(options, name, None) for name in _LISTING_OPTIONS)

@@ -1,4 +1,7 @@
-"""Cases as pytest items, so that `-m`, `-k`, `--lf` and ids select them as they do tests."""
+"""Cases as pytest items, so that `-m`, `-k`, `--lf` and ids select them as they do tests.
+
+Once selected, they are taken out of pytest's loop. They run after it, and together.
+"""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -147,7 +150,7 @@ class CaseCollector:
         return f"no eval case is selected. Check -m, -k, --lf and the paths. The categories are: {categories}."
 
     def collect_on_xdist_controller(self, session: pytest.Session) -> None:
-        """That process collects nothing by itself. It needs the cases, but not the ordinary tests."""
+        """Collect the cases on xdist's controller, which by itself collects nothing."""
         case_files = self.project.suite.files
         paths = {argument: path_of(self._config, argument) for argument in self._config.args}
         case_arguments = [argument for argument, path in paths.items() if path in case_files]

@@ -1,4 +1,7 @@
-"""Write to pytest's terminal, if it has one."""
+"""Write progress and the report to pytest's terminal, if it has one.
+
+Progress is one line that is redrawn in a terminal, and a line every ten seconds in a log.
+"""
 
 import os
 import sys
@@ -57,7 +60,7 @@ class Progress(Listener):
         self._advance(len(opinions))
 
     def say(self, label: str, text: str) -> None:
-        """For work whose size isn't known beforehand."""
+        """Show a line for work whose size isn't known beforehand."""
         if self._is_time_for_a_line():
             self._show(f"{label}: {text}")
 
@@ -126,7 +129,7 @@ class Console:
 
     @contextmanager
     def showing_progress(self) -> Iterator[Progress]:
-        """For the time that the app runs."""
+        """Show progress while the app runs, and clear the line afterwards."""
         with self._workflow_commands_off():
             try:
                 yield Progress(self._show_progress, every=0.2 if self._is_interactive else 10)

@@ -1,4 +1,7 @@
-"""A pytest session for `--evalgate-coverage`. It runs no ordinary test, and gives no verdict."""
+"""The plugin for `--evalgate-coverage`.
+
+Coverage runs no ordinary test and gives no verdict, so it takes the controller's place instead of being a kind of run.
+"""
 
 from collections.abc import Generator
 from functools import partial

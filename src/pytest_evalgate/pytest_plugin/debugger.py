@@ -1,4 +1,8 @@
-"""`breakpoint()` and `--pdb` inside the target. pytest's own debugger expects a test on the main thread."""
+"""`breakpoint()` and `--pdb` inside the target.
+
+pytest's own debugger expects one test on the main thread. Attempts run on many threads, each with a timeout, so they
+take turns at the terminal here.
+"""
 
 import pdb
 import pkgutil
@@ -60,7 +64,7 @@ class _Debugger:
         if caller:
             with caller.state.timer.paused():
                 self._wait_for_the_terminal(caller.state)
-            caller.state.stop_capturing_output()
+            caller.state.captures_output = False
         if self._context.stop.reason:
             return None
 
@@ -75,7 +79,7 @@ class _Debugger:
 
     def _take_the_terminal(self, state: AttemptState) -> bool:
         with self._lock:
-            is_taken = self._owner is not state and self._owner in self._context.running.now()
+            is_taken = self._owner is not state and self._owner in self._context.running
             # Async attempts share a thread, so one can't wait for another.
             if is_taken and self._owners_thread != threading.get_ident():
                 return False

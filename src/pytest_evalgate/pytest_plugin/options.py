@@ -1,4 +1,7 @@
-"""The command line, checked, and turned into a request for a run."""
+"""The `--evalgate` options, checked and turned into a request for a run.
+
+A gate run on part of the suite becomes a focused run here, so that a selection can never give a merge verdict.
+"""
 
 import os
 import re
@@ -16,7 +19,6 @@ from pytest_evalgate.project.settings import MAX_REPEAT, is_url
 from pytest_evalgate.run.plan import RunRequest
 from pytest_evalgate.util.errors import UsageError
 from pytest_evalgate.util.masking import mask
-from pytest_evalgate.util.wording import shell_word
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,7 @@ def run_request(config: pytest.Config, options: Options, project: Project, selec
                 "Leave out -m, -k, --lf, --deselect and case paths."
             )
         kind = "focused"
+    started_in = config.invocation_params.dir
     return RunRequest(
         kind=kind,
         selected=tuple(selected),
@@ -163,17 +166,16 @@ def run_request(config: pytest.Config, options: Options, project: Project, selec
         needs_whole_suite=options.asked_kind == "gate" and bool(os.environ.get("CI")),
         baseline_is_overridden=bool(config.option.evalgate_baseline),
         target_is_overridden=bool(config.option.evalgate_target),
-        command=_command_for_project(config, project),
+        command_folder="" if project.root == started_in else relative_name(project.root, started_in),
+        command_options=_options_to_repeat(config, project),
     )
 
 
-def _command_for_project(config: pytest.Config, project: Project) -> str:
-    """The start of a command that reaches the same project, baseline and target."""
-    words = ["pytest"]
-    if project.root != config.invocation_params.dir:
-        words.append(relative_name(project.root, config.invocation_params.dir))
+def _options_to_repeat(config: pytest.Config, project: Project) -> tuple[str, ...]:
+    """Those that a suggested command needs, to reach the same baseline and target."""
+    words = []
     if config.option.evalgate_baseline:
         words.append(f"--evalgate-baseline={with_forward_slashes(config.option.evalgate_baseline)}")
     if config.option.evalgate_target:
         words.append(f"--evalgate-target={project.settings.describe_target()}")
-    return " ".join(map(shell_word, words))
+    return tuple(words)

@@ -5,8 +5,8 @@ time, and leaves a re-running or timeout plugin nothing to act on.
 """
 
 import time
-from collections.abc import Generator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,15 +15,34 @@ import pytest
 from pytest_evalgate.gate.verdict import BLOCKING, TOLERATED
 from pytest_evalgate.project.locate import relative_name
 from pytest_evalgate.pytest_plugin.collection import SelectedCase
-from pytest_evalgate.pytest_plugin.controller import CapturedOutput
 from pytest_evalgate.report.cases import CaseResult
 from pytest_evalgate.report.model import Report
 from pytest_evalgate.report.text import clip, console_text
+from pytest_evalgate.run.evaluate import Listener
+from pytest_evalgate.runner.attempt import AttemptResult
+from pytest_evalgate.util import process
 
 Location = tuple[str, int, str]  # file, line from 0, name
 
 # The category in pytest's last line, the progress letter and the word for -v.
 _STATUS_WORDS = {"tolerated": ("tolerated", "t", "TOLERATED"), "error": ("error", "E", "ERROR")}
+
+
+class CapturedOutput(Listener):
+    """What each case's attempts printed."""
+
+    def __init__(self) -> None:
+        self.by_case: dict[str, list[tuple[int, str, str]]] = {}  # the attempt's number, the stream and the text
+
+    def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
+        for attempt, output in results:
+            for stream, text in output.items():
+                self.by_case.setdefault(attempt.case, []).append((attempt.number, stream, text))
+
+    def sections(self, case: str) -> list[tuple[str, str]]:
+        """What the case printed, as the sections of a pytest report."""
+        printed = self.by_case.get(case, ())
+        return [(f"Captured {stream} attempt {number + 1}", text) for number, stream, text in printed]
 
 
 def report_to_pytest(
@@ -58,7 +77,7 @@ def _report_case(log: "_TestLog", case: CaseResult, item: SelectedCase, sections
 
 
 def _outcome(case: CaseResult, item: SelectedCase) -> dict[str, Any]:
-    """The fields of the case's `TestReport`. `evalgate` is our own, for `status_words` and `SaidOnce`."""
+    """The fields of the case's `TestReport`. `evalgate` is our own, for `status_words`."""
     if case.status in BLOCKING:
         return {"outcome": "failed", "longrepr": _failure_text(case), "evalgate": case.status}
     if case.status in TOLERATED:  # a skip in JUnit, since a failure there would contradict a passing build
@@ -71,7 +90,7 @@ def _outcome(case: CaseResult, item: SelectedCase) -> dict[str, Any]:
 
 def _failure_text(case: CaseResult) -> str:
     """All about one case, for JUnit and other plugins."""
-    parts = [*case.worst.problems, f"{case.where}: {case.status}, {case.pass_count} passed"]
+    parts = [*case.worst.problems, f"{case.where}: {case.summary}"]
     texts = {"input": case.info.question, "reply": case.worst.reply, "passing reply": case.passing_reply}
     for label, text in texts.items():
         if text:
@@ -84,7 +103,7 @@ def _report_gate(log: "_TestLog", report: Report, file_name: str) -> None:
     details: dict[str, Any] = {"outcome": "passed", "longrepr": None}
     if report.verdict.reasons:
         lines = [report.headline, *(f"- {reason.message}" for reason in report.verdict.reasons)]
-        details = {"outcome": "failed", "longrepr": console_text("\n".join(lines)), "evalgate": "failed"}
+        details = {"outcome": "failed", "longrepr": console_text("\n".join(lines))}
     log.add(f"{file_name}::evalgate", (file_name, 0, "evalgate"), {}, details)
 
 
@@ -119,7 +138,7 @@ def status_words(report: pytest.TestReport | pytest.CollectReport) -> tuple[str,
 
 
 def add_tolerated_to_last_failed(config: pytest.Config, report: Report, items: Mapping[str, SelectedCase]) -> None:
-    """So that `--lf` runs them again, though pytest saw them as skips."""
+    """Have `--lf` run the tolerated failures again, though pytest saw them as skips."""
     cache = getattr(config, "cache", None)
     tolerated = {items[case.name].nodeid: True for case in report.cases if case.status in TOLERATED}
     if cache and tolerated:
@@ -127,32 +146,15 @@ def add_tolerated_to_last_failed(config: pytest.Config, report: Report, items: M
             cache.set("cache/lastfailed", cache.get("cache/lastfailed", {}) | tolerated)
 
 
-_FAILURE_LISTS = ("failed", "error")
+@contextmanager
+def failures_not_listed(terminal_reporter: Any) -> Iterator[None]:
+    """Turn off pytest's own lists of failures, as `--tb=no -r` can. Our report has each case already.
 
-
-class SaidOnce:
-    """A plugin. The counts in pytest's last line, JUnit and other plugins still get every case."""
-
-    def __init__(self) -> None:
-        self._all: dict[str, list[Any]] = {}
-        self._without_cases: dict[str, list[Any]] = {}
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")
-    def pytest_around_its_own_summary(self, terminalreporter: Any) -> Generator[None]:
-        stats = terminalreporter.stats
-        self._all = {name: stats[name] for name in _FAILURE_LISTS if name in stats}
-        for name, reports in self._all.items():
-            self._without_cases[name] = [report for report in reports if not hasattr(report, "evalgate")]
-        stats.update(self._without_cases)
-        try:
-            yield
-        finally:
-            stats.update(self._all)
-
-    @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_terminal_summary")
-    def pytest_around_other_plugins(self, terminalreporter: Any) -> Generator[None]:
-        terminalreporter.stats.update(self._all)
-        try:
-            yield
-        finally:
-            terminalreporter.stats.update(self._without_cases)
+    This is for a run in which no ordinary test failed. The counts in pytest's last line are not affected.
+    """
+    other_lists = terminal_reporter.reportchars.replace("f", "").replace("E", "")
+    with (
+        process.patched(terminal_reporter.config.option, "tbstyle", "no"),
+        process.patched(terminal_reporter, "reportchars", other_lists),
+    ):
+        yield

@@ -1,4 +1,7 @@
-"""Load the project, and register the plugins for this process's role."""
+"""Load the project, and register the plugin for this process's role.
+
+The role is picked once, here, so no other plugin has to ask which process it is in.
+"""
 
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 
@@ -6,11 +9,9 @@ import pytest
 
 from pytest_evalgate.project.locate import ProjectLocation
 from pytest_evalgate.project.project import load_project
-from pytest_evalgate.pytest_plugin.activation import delete_last_run, only_lists
-from pytest_evalgate.pytest_plugin.arguments import arguments_to_collect, has_path_arguments
+from pytest_evalgate.pytest_plugin.arguments import arguments_to_collect, has_path_arguments, only_lists
 from pytest_evalgate.pytest_plugin.collection import CaseCollector
 from pytest_evalgate.pytest_plugin.options import read_options, setting_overrides
-from pytest_evalgate.store.folders import delete_leftovers
 
 
 def start(
@@ -18,9 +19,6 @@ def start(
 ) -> None:
     """`by_path`: the arguments name case files. `cases_required`: selecting no case is an error."""
     is_xdist_worker = hasattr(config, "workerinput")
-    if not is_xdist_worker:  # first of all, so that no usage error below leaves an old verdict behind
-        delete_last_run(location.root, config.option)
-        delete_leftovers()
     options = read_options(config, by_path)
     with _own_reading(config):
         project = load_project(location, setting_overrides(config, location))
@@ -49,10 +47,8 @@ def start(
         config.pluginmanager.register(CoverageSession(config, collector, options), "evalgate-coverage")
     else:
         from pytest_evalgate.pytest_plugin.controller import Controller
-        from pytest_evalgate.pytest_plugin.outcomes import SaidOnce
 
         controller = Controller(config, collector, options, cases_required)
-        config.pluginmanager.register(SaidOnce(), "evalgate-summary")
         config.pluginmanager.register(controller, "evalgate-controller")
 
 

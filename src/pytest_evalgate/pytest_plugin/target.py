@@ -1,4 +1,7 @@
-"""The target as pytest finds it: from the settings, or else from the `evalgate_target` fixture."""
+"""The target as pytest finds it: from the settings, or else from the `evalgate_target` fixture.
+
+Only that fixture and those of session scope stay alive for the cases, so a mock meant for unit tests can't reach them.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,9 +1,12 @@
-"""Call the two hooks that a project can implement."""
+"""Call the two hooks that a project can implement.
+
+What they return or raise is the user's code, so it is checked here, and can't change a verdict.
+"""
 
 import copy
 import json
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pytest
@@ -11,7 +14,6 @@ import pytest
 from pytest_evalgate.project.project import CustomChecks
 from pytest_evalgate.report.model import Report
 from pytest_evalgate.report.verdict_json import verdict_json
-from pytest_evalgate.util import process
 from pytest_evalgate.util.errors import UsageError
 from pytest_evalgate.util.masking import mask
 
@@ -30,29 +32,27 @@ def custom_checks(config: pytest.Config) -> CustomChecks:
 
 
 def announce_verdict(config: pytest.Config, report: Report) -> list[str]:
-    """Call `pytest_evalgate_verdict`. Returns a message for each exception that it raised."""
-    hook = config.hook.pytest_evalgate_verdict
+    """Call `pytest_evalgate_verdict`. Returns a message for each exception that it raised.
+
+    pluggy would hand every implementation the same dict, and skip the rest once one raises. So pluggy calls only the
+    wrappers, around one function of ours that calls each plain implementation.
+    """
+    implementations = config.hook.pytest_evalgate_verdict.get_hookimpls()
+    plain = [each for each in reversed(implementations) if not each.wrapper and not each.hookwrapper]
     problems: list[str] = []
-    if not hook.get_hookimpls():
+    if not implementations:
         return problems
-    with ExitStack() as stack:
-        for implementation in hook.get_hookimpls():
-            if not implementation.wrapper and not implementation.hookwrapper:
-                isolated = _isolated(implementation.function, problems)
-                stack.enter_context(process.patched(implementation, "function", isolated))
-        with _noting_exceptions(problems):
-            hook(verdict=json.loads(json.dumps(verdict_json(report))))  # with no value shared between cases
+
+    def call_each(verdict: dict[str, Any]) -> None:
+        for implementation in plain:
+            with _noting_exceptions(problems):
+                implementation.function(*(copy.deepcopy(verdict) for _ in implementation.argnames))
+
+    wrappers = config.pluginmanager.subset_hook_caller("pytest_evalgate_verdict", [each.plugin for each in plain])
+    unshared = json.loads(json.dumps(verdict_json(report)))  # cases that are alike share one dict in the original
+    with _noting_exceptions(problems):
+        wrappers.call_extra([call_each], {"verdict": unshared})
     return problems
-
-
-def _isolated(function: Callable[..., object], problems: list[str]) -> Callable[..., None]:
-    """pluggy would hand every implementation the same dict, and skip the rest once one raises."""
-
-    def call(*arguments: object) -> None:
-        with _noting_exceptions(problems):
-            function(*copy.deepcopy(arguments))
-
-    return call
 
 
 @contextmanager

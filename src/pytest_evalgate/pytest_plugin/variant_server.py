@@ -1,4 +1,8 @@
-"""Make the attempts that the first process asks for. It runs no test, and writes no report."""
+"""The second pytest process, which makes attempts for blame and coverage, and the command that starts it.
+
+It is a whole pytest run, so that the project's conftest files, options and fixtures work as usual. It runs no test and
+writes no report.
+"""
 
 import importlib
 import json

@@ -1,4 +1,8 @@
-"""What must be noted before any conftest.py is imported. Imports nothing heavy."""
+"""What blame and coverage must set up before any conftest.py is imported.
+
+The first process notes its environment, before the app can change it. The second starts to watch which files are read,
+and to stop writes to the original project. Imports nothing heavy.
+"""
 
 import json
 import os
@@ -20,7 +24,7 @@ OUR_FOLDER = Path(__file__).parents[1]
 
 
 class Surroundings(NamedTuple):
-    """Those of the first process, before the app could change them."""
+    """The first process's environment and import path, before the app could change them."""
 
     environment: dict[str, str]
     import_path: list[str]
@@ -38,7 +42,7 @@ class OpenedFiles:
 
     @contextmanager
     def not_noting(self) -> Iterator[None]:
-        """For evalgate's own reading."""
+        """Don't note what evalgate itself reads meanwhile."""
         before = self._paths.copy()
         yield
         self._paths &= before

@@ -1,8 +1,14 @@
-"""The controller's side: a target whose attempts are made by the workers."""
+"""Spread attempts over xdist's workers, at `concurrency = 1`.
+
+The controller keeps the plan, the budget and the verdict, and talks to each worker over a channel of its own. The
+worker sends how many of its ordinary tests failed. The controller sends the `RunOptions` and a second channel for the
+limiter, or else closes the channel. Then each `Job` is answered with a `JobReply`, and a final None with the worker's
+`RunSummary`.
+"""
 
 import itertools
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -19,13 +25,11 @@ from pytest_evalgate.llm.limiter import AdaptiveConcurrency, Limiter, Ticket
 from pytest_evalgate.llm.request import CallSize
 from pytest_evalgate.pytest_plugin import user_hooks
 from pytest_evalgate.pytest_plugin.collection import CaseCollector
-from pytest_evalgate.pytest_plugin.console import Console
-from pytest_evalgate.pytest_plugin.controller import SessionRun
 from pytest_evalgate.pytest_plugin.target import PytestTarget
 from pytest_evalgate.runner.attempt import AttemptResult
 from pytest_evalgate.runner.context import RunContext, RunOptions, open_run
 from pytest_evalgate.runner.executors import ThreadExecutor
-from pytest_evalgate.runner.targets import AttemptExecutor
+from pytest_evalgate.runner.targets import AttemptExecutor, Target
 from pytest_evalgate.util.errors import UsageError
 from pytest_evalgate.util.masking import excerpt
 from pytest_evalgate.util.stopping import Stop
@@ -130,9 +134,9 @@ class XdistDispatcher:
                 channel.close()
 
     @contextmanager
-    def evaluating_meanwhile(self, run: SessionRun, console: Console) -> Iterator[None]:
-        """On a thread, since xdist holds the main one until the workers have left."""
-        thread = threading.Thread(target=self._evaluate, args=(run, console), name="evalgate-dispatcher", daemon=True)
+    def evaluating_meanwhile(self, evaluate: Callable[[Target], None]) -> Iterator[None]:
+        """Evaluate on another thread, since xdist holds the main one until the workers have left."""
+        thread = threading.Thread(target=self._evaluate, args=[evaluate], name="evalgate-dispatcher", daemon=True)
         thread.start()
         try:
             yield
@@ -141,11 +145,11 @@ class XdistDispatcher:
             self.dismiss_workers()
             thread.join(timeout=1)
 
-    def _evaluate(self, run: SessionRun, console: Console) -> None:
+    def _evaluate(self, evaluate: Callable[[Target], None]) -> None:
         try:
             any_test_failed = any(channel.receive() for channel in self._channels)
             if not any_test_failed:
-                run.evaluate(self, console)
+                evaluate(self)
         except CHANNEL_CLOSED:
             self.problems = (WORKER_CRASHED.message,)
         except Exception as error:
@@ -155,7 +159,7 @@ class XdistDispatcher:
 
     @contextmanager
     def start(self, context: RunContext) -> Iterator[AttemptExecutor]:
-        """As a `Target`."""
+        """Make the dispatcher a `Target`, whose attempts are made by the workers."""
         workers = _Workers(self._channels, context)
         one_each = AdaptiveConcurrency(ceiling=len(self._channels), timeout=context.project.settings.timeout)
         yield ThreadExecutor(workers, context, one_each, context.calls_to_watch)
@@ -232,7 +236,7 @@ class XdistWorker:
         return result
 
     def pytest_sessionfinish(self) -> None:
-        if self._channel is not None:  # or the controller would wait for a worker that left early
+        if self._channel is not None:  # the controller must not wait for a worker that left early
             self._channel.close()
 
     def _serve(self) -> None:

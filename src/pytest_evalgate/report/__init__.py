@@ -1,1 +1,1 @@
-"""One verdict, shown as terminal text, Markdown, annotations, HTML and JSON. Start at `model.build_report`."""
+"""The verdict in words. `model.py` builds one `Report`, and the other files lay it out or supply its parts."""

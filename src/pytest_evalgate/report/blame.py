@@ -1,4 +1,7 @@
-"""What blame found, in words."""
+"""What blame found, in words.
+
+An explanation has a title, a diff and a detail, which every report shows first.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -1,33 +1,32 @@
-"""Each case's status and attempts, side by side for the reports."""
+"""What became of each case, worked out once for every report.
 
-from collections.abc import Iterable
+The terminal, the Markdown summary, the annotations, the HTML page and pytest's own test reports all show the same
+things about a case. They take them from `CaseResult`, and differ only in how they lay them out.
+"""
+
+from collections.abc import Iterable, Mapping
 from os.path import commonprefix
 from typing import NamedTuple, get_args
 
 from pytest_evalgate.gate.attempt import Attempt, Outcome
-from pytest_evalgate.gate.evidence import Evidence, Tally
+from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import CaseInfo
-from pytest_evalgate.gate.verdict import CaseStatus, Verdict
+from pytest_evalgate.gate.statistics import Tally
+from pytest_evalgate.gate.verdict import BLOCKING, CaseStatus, Verdict
 
-CONTEXT = 30  # characters that stay before the difference
-
-
-def from_the_difference(one: str, other: str) -> tuple[str, str]:
-    shared = commonprefix([one, other])  # noqa: RUF071  (these are no paths)
-    cut = shared.rfind(" ", 0, max(0, len(shared) - CONTEXT)) + 1
-    if cut < CONTEXT or one == other:
-        return one, other
-    return f"...{one[cut:]}", f"...{other[cut:]}"
+CONTEXT = 30  # characters that stay before the difference between two texts
 
 
 class CaseResult(NamedTuple):
-    """What became of one case."""
+    """One case, as reports show it."""
 
     name: str
     status: CaseStatus
     info: CaseInfo
     tally: Tally
     attempts: list[Attempt]
+    earlier_passing_reply: str  # from the history or from blame, if no attempt of this run passed
+    blocks: bool  # by itself, or as a new failure within a score that broke its limit
 
     @property
     def worst(self) -> Attempt:
@@ -39,28 +38,48 @@ class CaseResult(NamedTuple):
         return self.attempts[0]
 
     @property
-    def passing_reply(self) -> str:
-        """Empty if no attempt passed."""
-        for attempt in self.attempts:
-            if attempt.outcome == Outcome.PASS:
-                return attempt.reply
-        return ""
-
-    @property
-    def pass_count(self) -> str:
-        return f"{self.tally.passes}/{self.tally.attempts}"
+    def summary(self) -> str:
+        return f"{self.status}, {self.tally} passed"
 
     @property
     def where(self) -> str:
         return f"{self.info.file}:{self.info.line}"
 
+    @property
+    def kind_of_problem(self) -> str:
+        if self.worst.outcome == Outcome.ERROR:
+            return "error"
+        return "crash" if self.worst.crashed else "check"
 
-def case_results(evidence: Evidence, verdict: Verdict) -> list[CaseResult]:
+    @property
+    def problem(self) -> str:
+        return "; ".join(self.worst.problems)
+
+    @property
+    def failed_earlier_replies(self) -> dict[int, str]:
+        """The replies before a conversation's last that failed a check, by turn."""
+        replies = self.worst.trace.earlier_replies if self.worst.trace else ()
+        return {turn: reply for turn, reply in enumerate(replies, 1) if turn in self.worst.failed_turns}
+
+    @property
+    def passing_reply(self) -> str:
+        """To set beside the failing one: from this run, or else from before. Empty if none is known."""
+        for attempt in self.attempts:
+            if attempt.outcome == Outcome.PASS:
+                return attempt.reply
+        return self.earlier_passing_reply
+
+
+def case_results(evidence: Evidence, verdict: Verdict, earlier_passing_replies: Mapping[str, str]) -> list[CaseResult]:
     """In the order of the files, whatever order the cases ran in."""
+    regressed = {group for group, status in verdict.group_statuses.items() if status == "regressed"}
     results = []
     for name, status in verdict.case_statuses.items():
+        info = evidence.plan.cases[name]
+        blocks = status in BLOCKING or (status == "newly failing" and not regressed.isdisjoint((None, info.category)))
         attempts = evidence.by_case.get(name, [])
-        results.append(CaseResult(name, status, evidence.plan.cases[name], evidence.tallies[name], attempts))
+        earlier = earlier_passing_replies.get(name, "")
+        results.append(CaseResult(name, status, info, evidence.tallies[name], attempts, earlier, blocks))
     return sorted(results, key=lambda result: (result.info.file, result.info.line))
 
 
@@ -68,3 +87,12 @@ def with_status(results: Iterable[CaseResult], *statuses: CaseStatus) -> list[Ca
     """The most urgent first."""
     chosen = [result for result in results if result.status in statuses]
     return sorted(chosen, key=lambda result: get_args(CaseStatus).index(result.status))
+
+
+def from_the_difference(one: str, other: str) -> tuple[str, str]:
+    """Two long texts, from a little before where they start to differ."""
+    shared = commonprefix([one, other])  # noqa: RUF071  (these are no paths)
+    cut = shared.rfind(" ", 0, max(0, len(shared) - CONTEXT)) + 1
+    if cut < CONTEXT or one == other:
+        return one, other
+    return f"...{one[cut:]}", f"...{other[cut:]}"

@@ -1,4 +1,7 @@
-"""What coverage found: for the terminal, as `coverage.json`, and as a page."""
+"""What coverage found: for the terminal, as `coverage.json`, and as a page.
+
+All three lead with the gaps, since those are what the user can act on.
+"""
 
 import sys
 from collections import Counter, defaultdict

@@ -1,4 +1,7 @@
-"""The table of scores: a row for each category, and the overall row last."""
+"""The figures that every report shows: the table of scores, the comparison with the baseline, and the usage.
+
+They are turned into text here, once, so that they are rounded the same way everywhere.
+"""
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -6,15 +9,15 @@ from statistics import median
 from typing import NamedTuple
 
 from pytest_evalgate.gate.attempt import Billing, Call, Tokens, total_tokens
-from pytest_evalgate.gate.baseline import Baseline
+from pytest_evalgate.gate.baseline import Baseline, Cost
 from pytest_evalgate.gate.changes import own_noise
-from pytest_evalgate.gate.cost import NOTICEABLE_SECONDS, Figures, per_attempt, recorded_costs, run_costs
+from pytest_evalgate.gate.cost import NOTICEABLE_SECONDS, per_attempt, recorded_costs, run_costs
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.judged import JudgedRate, Opinion, judged_rate
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.scores import GroupScore
 from pytest_evalgate.gate.verdict import Verdict
-from pytest_evalgate.llm.prices import BilledCall, Cost, total_cost
+from pytest_evalgate.llm.prices import BilledCall, total_dollars
 from pytest_evalgate.util.wording import count
 
 
@@ -51,7 +54,7 @@ def score_rows(evidence: Evidence, verdict: Verdict) -> list[ScoreRow]:
 
 
 def problems_first(rows: list[ScoreRow]) -> list[ScoreRow]:
-    """For a table that may be cut."""
+    """Put the rows that aren't ok first, so that they survive when the table is cut."""
     return sorted(rows, key=lambda row: row.verdict == "ok")
 
 
@@ -113,8 +116,8 @@ class Comparison(NamedTuple):
     """What the score doesn't show."""
 
     judged: JudgedRate
-    before: Figures
-    now: Figures
+    before: Cost
+    now: Cost
 
     @property
     def warning(self) -> str:
@@ -133,7 +136,9 @@ class Comparison(NamedTuple):
             change = f"{float(-rate.drop):+.1f} points" if rate.compared else ""
             rows.append(ComparisonRow("judged rate", before, now, change))
         if self.before.tokens or self.now.tokens:
-            rows.append(_row("tokens per attempt", self.before.tokens, self.now.tokens, "{:,.0f}".format))
+            rows.append(
+                _row("tokens per attempt", self.before.tokens or None, self.now.tokens or None, "{:,.0f}".format)
+            )
             rows.append(_row("dollars per attempt", self.before.dollars, self.now.dollars, _dollars))
         if rows or max(self.before.seconds or 0, self.now.seconds or 0) >= NOTICEABLE_SECONDS:
             rows.append(_row("seconds per attempt", self.before.seconds, self.now.seconds, "{:.2f}".format))
@@ -143,7 +148,7 @@ class Comparison(NamedTuple):
 def compare_with_baseline(evidence: Evidence, opinions: Sequence[Opinion]) -> Comparison:
     plan = evidence.plan
     now = run_costs(evidence)
-    before = Figures()
+    before = Cost()
     compared = [name for name in now if name in plan.recorded]
     if plan.baseline and compared:
         recorded = recorded_costs(plan.baseline, evidence.summary_so_far.prices)
@@ -169,7 +174,8 @@ class Usage(NamedTuple):
     live_calls: int
     replayed_calls: int
     tokens: int
-    cost: Cost
+    priced_dollars: float
+    unpriced: list[str]  # the models that the dollars leave out
     median_latency: float | None  # seconds
     cached_tokens: int  # read from the provider's prompt cache
     saved_dollars: float  # by that cache, less what its writes cost
@@ -177,19 +183,21 @@ class Usage(NamedTuple):
     @property
     def dollars(self) -> float | None:
         """None where it isn't known. A run with no intercepted call may well have spent money."""
-        if self.cost.unpriced or not (self.live_calls or self.replayed_calls):
+        if self.unpriced or not (self.live_calls or self.replayed_calls):
             return None
-        return self.cost.dollars
+        return self.priced_dollars
 
 
 def measure_usage(evidence: Evidence) -> Usage:
     calls = [call for call in evidence.all_calls if call.was_served]
     live = [call for call in calls if not call.replayed]
+    dollars, unpriced = total_dollars(BilledCall(call.model, call.tokens, call.billing) for call in live)
     return Usage(
         live_calls=len(live),
         replayed_calls=len(calls) - len(live),
         tokens=total_tokens(live),
-        cost=total_cost(BilledCall(call.model, call.tokens, call.billing) for call in live),
+        priced_dollars=dollars,
+        unpriced=unpriced,
         cached_tokens=sum(call.tokens.cache_read for call in live),
         saved_dollars=_saved_by_prompt_caching(live),
         median_latency=median(call.seconds for call in live) if live else None,
@@ -205,13 +213,24 @@ def _saved_by_prompt_caching(calls: Sequence[Call]) -> float:
             billing = Billing(call.billing.api, call.billing.host) if call.billing else None
             cached.append(BilledCall(call.model, call.tokens, billing))
             uncached.append(BilledCall(call.model, Tokens(call.tokens.all_input, output=call.tokens.output), billing))
-    return total_cost(uncached).dollars - total_cost(cached).dollars
+    without_caching, _ = total_dollars(uncached)
+    with_caching, _ = total_dollars(cached)
+    return without_caching - with_caching
+
+
+def describe_dollars(dollars: float, unpriced: Sequence[str] = ()) -> str:
+    decimals = 2 if dollars >= 0.1 else 4
+    amount = f"about ${dollars:,.{decimals}f}"
+    if not unpriced:
+        return amount
+    models = f"{', '.join(unpriced)} unpriced"
+    return f"{amount} plus {models}" if dollars else models
 
 
 def _describe_saving(usage: Usage) -> str:
     if usage.saved_dollars > 0:
-        share = usage.saved_dollars / (usage.saved_dollars + usage.cost.dollars)
-        return f" Prompt caching saved {Cost(usage.saved_dollars, [])} ({share:.0%})."
+        share = usage.saved_dollars / (usage.saved_dollars + usage.priced_dollars)
+        return f" Prompt caching saved {describe_dollars(usage.saved_dollars)} ({share:.0%})."
     if usage.cached_tokens:
         return f" {usage.cached_tokens:,} of the tokens came from the provider's prompt cache."
     return ""
@@ -228,4 +247,5 @@ def describe_usage(evidence: Evidence, usage: Usage) -> str:
     if not usage.live_calls:
         return f"{attempts}, {calls}, {tokens}."
     latency = f"median latency {usage.median_latency:.2f} s"
-    return f"{attempts}, {calls}, {tokens} ({usage.cost}), {latency}.{_describe_saving(usage)}"
+    dollars = describe_dollars(usage.priced_dollars, usage.unpriced)
+    return f"{attempts}, {calls}, {tokens} ({dollars}), {latency}.{_describe_saving(usage)}"

@@ -1,4 +1,7 @@
-"""What GitHub Actions reads: annotations, the step summary and the step's output."""
+"""What GitHub Actions reads: annotations, the step summary and the step's output.
+
+An annotation puts a failure on the case's own line in the pull request, and a cause on the line that blame named.
+"""
 
 import os
 import posixpath
@@ -25,15 +28,13 @@ def annotations(report: Report) -> Iterator[str]:
         yield _workflow_command("error", message, title=f"evalgate: {report.verdict.name}")
     level = "error" if report.is_blocked else "warning"
     for case in report.failing_cases[: MAX_ANNOTATIONS - 1 - len(causes)]:
-        parts = list(case.worst.problems)
-        if case.worst.reply:
-            parts.append(f"reply: {case.worst.reply}")
+        reply = f"; reply: {case.worst.reply}" if case.worst.reply else ""
         yield _workflow_command(
             level,
-            "; ".join(parts),
+            case.problem + reply,
             file=posixpath.normpath(report.evidence.plan.folder + case.info.file),
             line=str(case.info.line),
-            title=f"{case.name} ({case.status}, {case.pass_count} passed)",
+            title=f"{case.name} ({case.summary})",
         )
 
 

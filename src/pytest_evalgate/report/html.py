@@ -1,4 +1,7 @@
-"""`report.html`: a fixed page that draws its data with text nodes only, so no reply can become markup."""
+"""`report.html`: one file that needs no network.
+
+The page in `page/` is fixed, and draws its data with text nodes only, so no reply can become markup.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,7 +11,7 @@ from typing import Any, NamedTuple, get_args
 from pydantic_core import to_json
 
 from pytest_evalgate.gate.attempt import Attempt, Outcome, Trace
-from pytest_evalgate.gate.verdict import BLOCKING, CaseStatus
+from pytest_evalgate.gate.verdict import CaseStatus
 from pytest_evalgate.report.cases import CaseResult
 from pytest_evalgate.report.model import Report
 from pytest_evalgate.report.text import clip
@@ -62,7 +65,7 @@ def render(report: Report) -> Iterator[bytes]:
         "isLastInHistory": _is_last_in_history(report),
         "sections": report.sections.shown(),
         "statuses": get_args(CaseStatus),
-        "blocking": _blocking_cases(report),
+        "blocking": [case.name for case in report.failing_cases if case.blocks],
         "cases": ((*_case(case, report, room), opinions.get(case.name)) for case in report.cases),
     }
     return page_with("run", data)
@@ -74,17 +77,6 @@ def _is_last_in_history(report: Report) -> bool:
     if not report.past_runs or score is None or evidence.plan.fresh or not evidence.scores_whole_suite:
         return False
     return report.past_runs[-1].score == float(score)
-
-
-def _blocking_cases(report: Report) -> list[str]:
-    """Those that block by themselves, and those that newly fail within a score that broke its limit."""
-    statuses = report.verdict.group_statuses
-    blocking = []
-    for case in report.failing_cases:
-        breaks_a_limit = "regressed" in (statuses[None], statuses.get(case.info.category))
-        if case.status in BLOCKING or (case.status == "newly failing" and breaks_a_limit):
-            blocking.append(case.name)
-    return blocking
 
 
 def _room(attempts: Sequence[Attempt]) -> _Room:
@@ -113,18 +105,18 @@ def _size(attempt: Attempt) -> int:
 
 
 def _case(case: CaseResult, report: Report, room: _Room) -> tuple[Any, ...]:
-    """As a list, since keys would double the page's size. The script names the values again."""
+    """One case for the page. It is a list, since keys would double the page's size, and the script names the values."""
     recorded = report.evidence.plan.recorded.get(case.name)
     return (
         case.name,
         case.status,
-        case.pass_count,
-        f"{recorded.passes}/{recorded.attempts}" if recorded else "",
+        str(case.tally),
+        str(recorded.tally) if recorded else "",
         case.info.category,
         case.where,
         case.info.turns or case.info.question,
         _attempts(case.attempts, room),
-        report.last_passing_replies.get(case.name),
+        case.earlier_passing_reply or None,
     )
 
 

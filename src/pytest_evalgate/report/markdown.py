@@ -1,4 +1,7 @@
-"""The report for a step summary or a pull request comment."""
+"""The report for a step summary or a pull request comment.
+
+GitHub drops one that is too long, so each part has a size in bytes that it must fit.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
@@ -68,26 +71,23 @@ def _score_table(rows: list[ScoreRow]) -> str:
 
 
 def _failing_table(report: Report) -> str:
-    rows = []
-    for case in report.failing_cases:
-        if case.status != "flaky":
-            rows.append([*_case_cells(case), report.last_passing_replies.get(case.name, "")])
+    rows = [_case_cells(case) for case in report.failing_cases if case.status != "flaky"]
     return _table(("case", "input", "failed check", "reply", "last passing reply"), rows, FAILING_CASES_BYTES)
 
 
 def _flaky_table(report: Report) -> str:
     flaky = [case for case in report.cases if case.tally.is_flaky]
     flaky.sort(key=lambda case: case.status != "flaky")  # those that block come first
-    rows = [[*_case_cells(case), case.passing_reply] for case in flaky]
+    rows = [_case_cells(case) for case in flaky]
     return _table(("case", "input", "failed check", "a failing reply", "a passing reply"), rows, FLAKY_CASES_BYTES)
 
 
 def _case_cells(case: CaseResult) -> list[str]:
-    title = f"{case.name}\n{case.status}, {case.pass_count} passed\n{case.where}"
+    title = f"{case.name}\n{case.summary}\n{case.where}"
     problems = "\n".join(case.worst.problems)
     if case.worst.crashed:
         problems = f"crash: {clip(problems, 150)}\n{case.worst.traceback[-230:]}"
-    return [title, case.info.question, problems, case.worst.reply]
+    return [title, case.info.question, problems, case.worst.reply, case.passing_reply]
 
 
 def _bullets(items: Sequence[str], max_bytes: int) -> str:

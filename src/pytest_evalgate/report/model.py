@@ -1,9 +1,12 @@
-"""The verdict put into words once, for each format to lay out. Nothing here decides anything."""
+"""The verdict put into words once, for each format to lay out.
 
-from collections.abc import Mapping, Sequence
+Nothing here decides anything. The terminal, the summary, the page and `verdict.json` all read the same `Report`, so
+they can't disagree.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_evalgate.gate.baseline import Baseline
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.judged import Opinion, RulingsUpdate
 from pytest_evalgate.gate.plan import RunPlan
@@ -46,9 +49,6 @@ class Report:
     failing_cases: Sequence[CaseResult]  # those that block, and those that newly fail
     sections: Sections
     past_runs: Sequence[PastRun]
-    last_passing_replies: Mapping[str, str]  # for the cases that have no pass in this run
-    baseline_to_write: Baseline | None
-    rulings: RulingsUpdate | None  # to write with it
 
     @property
     def is_blocked(self) -> bool:
@@ -62,33 +62,24 @@ def build_report(
     history: History | None = None,
     rulings: RulingsUpdate | None = None,
     blame: Blame | None = None,
+    is_baseline_written: bool = False,
 ) -> Report:
     opinions = sorted(opinions, key=lambda opinion: opinion.case)
-    cases = case_results(evidence, verdict)
+    never_passed = [name for name, tally in evidence.tallies.items() if tally.attempts and not tally.passes]
+    passing_replies = {name: blame.passing_replies.get(name, "") for name in never_passed} if blame else {}
+    if history:
+        passing_replies |= history.last_passing_replies(evidence.plan, never_passed)
+    cases = case_results(evidence, verdict, passing_replies)
     usage = measure_usage(evidence)
 
-    never_passed = [case.name for case in cases if case.tally.attempts and not case.tally.passes]
-    past_runs = []
-    last_passing_replies = {}
-    if blame:  # for a history that has none
-        last_passing_replies = {
-            name: blame.passing_replies[name] for name in never_passed if name in blame.passing_replies
-        }
-    if history:
-        past_runs = history.past_runs()
-        last_passing_replies |= history.last_passing_replies(evidence.plan, never_passed)
-
-    baseline_to_write = verdict.new_baseline
-    if rulings and rulings.is_changed:
-        baseline_to_write = verdict.new_baseline or evidence.plan.baseline
     return Report(
         evidence=evidence,
         verdict=verdict,
         opinions=opinions,
         blame=blame,
         explanations=explanations(blame),
-        headline=_headline(evidence.plan, verdict, baseline_to_write is not None),
-        next_steps=next_steps(evidence, verdict, cases, baseline_to_write is not None, was_blamed=blame is not None),
+        headline=_headline(evidence.plan, verdict, is_baseline_written),
+        next_steps=next_steps(evidence, verdict, cases, is_baseline_written, was_blamed=blame is not None),
         score_rows=score_rows(evidence, verdict),
         score_change=score_change(evidence, verdict),
         comparison=compare_with_baseline(evidence, opinions),
@@ -97,10 +88,7 @@ def build_report(
         cases=cases,
         failing_cases=_failing_cases(evidence.plan, cases),
         sections=build_sections(evidence, verdict, opinions, rulings),
-        past_runs=past_runs,
-        last_passing_replies=last_passing_replies,
-        baseline_to_write=baseline_to_write,
-        rulings=rulings,
+        past_runs=history.past_runs() if history else [],
     )
 
 

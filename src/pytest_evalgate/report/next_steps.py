@@ -1,13 +1,15 @@
-"""What to do next, with the command that does it."""
+"""What to do next, with the command that does it.
+
+Each command is whole, and works from where pytest was started, so that it can be pasted.
+"""
 
 import datetime
 import json
 import posixpath
-import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pytest_evalgate.gate.blocking_rules import FIX_THE_APP, Reason, accept_command, update_command
+from pytest_evalgate.gate.blocking_rules import Reason, accept_command, update_command
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.verdict import Verdict, broken_cases
@@ -16,6 +18,7 @@ from pytest_evalgate.report.cases import CaseResult, with_status
 from pytest_evalgate.report.notes import is_blocked_against_format_1
 from pytest_evalgate.util.wording import count, shell_word
 
+FIX_THE_APP = "Fix the app or its prompt."
 MAX_CASES_IN_A_COMMAND = 40
 SUGGESTED_QUARANTINE_DAYS = 14
 
@@ -73,7 +76,7 @@ def _lock_in(plan: RunPlan, newly_failing: Sequence[CaseResult]) -> list[NextSte
 
 
 def _fix_the_app(plan: RunPlan, reasons: Sequence[Reason], cases: Sequence[CaseResult]) -> list[NextStep]:
-    app_is_at_fault = any(reason.fix.startswith(FIX_THE_APP) for reason in reasons)
+    app_is_at_fault = any(reason.is_the_apps_fault for reason in reasons)
     failing = with_status(cases, "failed", "flaky")
     if app_is_at_fault:
         failing += with_status(cases, "newly failing")
@@ -87,22 +90,22 @@ def _fix_the_app(plan: RunPlan, reasons: Sequence[Reason], cases: Sequence[CaseR
 
 def _command_to_run(failing: Sequence[CaseResult], plan: RunPlan) -> str:
     """The cases take the place of the project's folder, which would select all of them."""
-    program, *words = shlex.split(plan.command)
-    options = [word for word in words if word.startswith("--")]
-    folder = "".join(word for word in words if word not in options)
+    options = list(plan.command_options)
     if failing[0].status == "flaky":
         options.append("--evalgate-repeat=10")
-    ids = [f"{posixpath.join(folder, case.info.file)}::{case.name}" for case in failing[:MAX_CASES_IN_A_COMMAND]]
-    return " ".join(map(shell_word, [program, *options, *ids]))
+    ids = [
+        f"{posixpath.join(plan.command_folder, case.info.file)}::{case.name}"
+        for case in failing[:MAX_CASES_IN_A_COMMAND]
+    ]
+    return " ".join(map(shell_word, ["pytest", *options, *ids]))
 
 
 def _other_fixes(reasons: Sequence[Reason]) -> list[NextStep]:
     """One step for each command, however many reasons lead to it."""
     steps = {}
     for reason in reasons:
-        advice = reason.fix.removeprefix(FIX_THE_APP).strip()
-        if advice:
-            steps[reason.command or advice] = NextStep(advice, reason.command)
+        if reason.fix:
+            steps[reason.command or reason.fix] = NextStep(reason.fix, reason.command)
     return list(steps.values())
 
 

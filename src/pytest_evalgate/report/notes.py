@@ -1,4 +1,7 @@
-"""What a reader should know besides the verdict."""
+"""What a reader should know besides the verdict, as titled lists.
+
+A note never blocks. It says why a limit is wide, what wasn't replayed, or what an update kept.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -25,7 +28,7 @@ MOST_SAMPLES_TO_SUGGEST = 20
 def limit_notes(evidence: Evidence, verdict: Verdict) -> Iterator[str]:
     plan = evidence.plan
     baseline = verdict.new_baseline or plan.baseline
-    if baseline is None or plan.has_format_1_rules:
+    if baseline is None:
         return
     is_a_finished_update = plan.mode.writes_baseline and not verdict.reasons
     if not is_a_finished_update and not (plan.mode.can_allow_merge and evidence.attempts):
@@ -81,7 +84,7 @@ def _noises(scores: list[ScoreShift]) -> str:
 
 def _how_to_tighten(baseline: Baseline, score: ScoreShift) -> str:
     flaky = [name for name, case in baseline.cases.items() if case.is_flaky and score.category in (None, case.category)]
-    flaky.sort(key=lambda name: (abs(pass_rate(baseline.cases[name].pass_count) - Fraction(1, 2)), name))
+    flaky.sort(key=lambda name: (abs(pass_rate(baseline.cases[name].tally) - Fraction(1, 2)), name))
     advice = f"To tighten them, fix the flakiest cases ({first_few(flaky, 3)}), add cases"
 
     # Noise falls with the square root of the samples.
@@ -180,7 +183,7 @@ def _about_calls(evidence: Evidence) -> Iterator[str]:
 
 
 def _excused_calls(evidence: Evidence) -> Iterator[str]:
-    """So that whoever records a baseline sees what will count as normal from now on."""
+    """List the calls that an update excused, so that the user sees what will count as normal from now on."""
     cases = defaultdict(list)
     for attempt in evidence.attempts:
         for call in attempt.calls:

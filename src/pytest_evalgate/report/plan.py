@@ -1,4 +1,7 @@
-"""`--evalgate-plan`: what a run would cost."""
+"""`--evalgate-plan`: what a run would cost.
+
+The estimate comes from the baseline's tokens, as the app's prompts aren't known until it runs.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,7 +9,8 @@ from pytest_evalgate.gate.attempt import Billing
 from pytest_evalgate.gate.blocking_rules import preflight_reasons
 from pytest_evalgate.gate.plan import Estimate, RunPlan, estimate
 from pytest_evalgate.gate.policy import most_rounds
-from pytest_evalgate.llm.prices import BilledCall, total_cost
+from pytest_evalgate.llm.prices import BilledCall, total_dollars
+from pytest_evalgate.report.figures import describe_dollars
 from pytest_evalgate.report.notes import budget_notes
 from pytest_evalgate.util.wording import first_few
 
@@ -60,8 +64,8 @@ def _cost(plan: RunPlan, expected: Estimate) -> str:
     recorded_tokens = sum(call.tokens.total for call in recorded_calls)
     if not recorded_tokens:
         return "unpriced: the baseline names no model"
-    cost = total_cost(recorded_calls)
-    scaled = cost._replace(dollars=cost.dollars * expected.tokens / recorded_tokens)
+    dollars, unpriced = total_dollars(recorded_calls)
+    scaled = describe_dollars(dollars * expected.tokens / recorded_tokens, unpriced)
     return f"{scaled}, at the prices of the baseline's models"
 
 

@@ -1,4 +1,7 @@
-"""The report for a terminal: one screen, with the cause first and the verdict last."""
+"""The report for a terminal: one screen, with the cause first and the verdict last.
+
+Each kind of failure is shown once, with the reply from before beside the new one. `-v` lifts every limit.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,13 +25,12 @@ Printed = Mapping[str, Sequence[tuple[int, str, str]]]  # by case: the attempt's
 
 
 def case_lines(report: Report, layout: Layout, printed: Printed) -> list[Line]:
-    writer = _CaseWriter(report, layout, printed)
     lines: list[Line] = []
     if layout.verbose:
         failing = {case.name for case in report.failing_cases}
         others = with_status(report.cases, "tolerated", "newly fixed", "passed")
         for case in [*reversed([case for case in others if case.name not in failing]), *report.failing_cases]:
-            lines += writer.case(case)
+            lines += _case(case, layout, printed)
         return lines
 
     left_out = []
@@ -36,8 +38,8 @@ def case_lines(report: Report, layout: Layout, printed: Printed) -> list[Line]:
         if len(lines) >= ENOUGH_LINES:
             left_out += [first, *alike]
             continue
-        lines += writer.case(first)
-        lines += writer.detail("same", first_few([case.name for case in alike], MAX_OTHER_NAMES))
+        lines += _case(first, layout, printed)
+        lines += _detail(layout, "same", first_few([case.name for case in alike], MAX_OTHER_NAMES))
     if left_out:
         names = first_few([case.name for case in left_out], MAX_OTHER_NAMES)
         lines += layout.wrapped(f"{names} (-v shows each)", label="Also: ", max_lines=2)
@@ -51,52 +53,43 @@ def _by_problem(cases: Sequence[CaseResult]) -> list[list[CaseResult]]:
     return list(groups.values())
 
 
-class _CaseWriter:
-    """Lays out one case at a time."""
+def _case(case: CaseResult, layout: Layout, printed: Printed) -> Iterator[Line]:
+    attempt = case.worst
+    colour = "green" if attempt.outcome == Outcome.PASS else "yellow"
+    heading = f"{case.name}: {case.summary}  {case.where}"
+    yield from layout.wrapped(heading, colour="red" if case.status in BLOCKING else colour)
+    yield from _detail(layout, "input", case.info.question)
+    yield from _detail(layout, case.kind_of_problem, case.problem, max_lines=4)
+    yield from _last_lines(layout, "", [line for line in attempt.traceback.splitlines() if line.strip(" ^~")])
+    yield from _replies(case, layout)
+    for number, stream, text in printed.get(case.name, ()):
+        if number == attempt.number:
+            yield from _last_lines(layout, stream, text.splitlines())
 
-    def __init__(self, report: Report, layout: Layout, printed: Printed) -> None:
-        self._report = report
-        self._layout = layout
-        self._printed = printed
 
-    def case(self, case: CaseResult) -> Iterator[Line]:
-        attempt = case.worst
-        colour = "green" if attempt.outcome == Outcome.PASS else "yellow"
-        heading = f"{case.name}: {case.status}, {case.pass_count} passed  {case.where}"
-        yield from self._layout.wrapped(heading, colour="red" if case.status in BLOCKING else colour)
-        yield from self.detail("input", case.info.question)
+def _replies(case: CaseResult, layout: Layout) -> Iterator[Line]:
+    for turn, text in case.failed_earlier_replies.items():
+        yield from _detail(layout, f"turn {turn}", text)
 
-        kind = "crash" if attempt.crashed else "check"
-        yield from self.detail("error" if attempt.outcome == Outcome.ERROR else kind, "; ".join(attempt.problems), 4)
-        yield from self._last_lines("", [line for line in attempt.traceback.splitlines() if line.strip(" ^~")])
-        yield from self._replies(case)
-        for number, stream, text in self._printed.get(case.name, ()):
-            if number == attempt.number:
-                yield from self._last_lines(stream, text.splitlines())
+    reply = " ".join(case.worst.reply.split())
+    passing = " ".join(case.passing_reply.split())
+    if case.worst.outcome == Outcome.PASS or passing in ("", reply):
+        yield from _detail(layout, "reply", reply, max_lines=3)
+        return
+    if not layout.verbose:
+        passing, reply = from_the_difference(passing, reply)
+    yield from _detail(layout, "passed" if case.tally.passes else "before", passing)
+    yield from _detail(layout, "failed" if case.tally.passes else "now", reply)
 
-    def _replies(self, case: CaseResult) -> Iterator[Line]:
-        earlier_replies = case.worst.trace.earlier_replies if case.worst.trace else ()
-        for number, text in enumerate(earlier_replies, 1):
-            if any(problem.endswith(f"(turn {number})") for problem in case.worst.problems):
-                yield from self.detail(f"turn {number}", text)
 
-        reply = " ".join(case.worst.reply.split())
-        passing = " ".join((case.passing_reply or self._report.last_passing_replies.get(case.name, "")).split())
-        if case.worst.outcome == Outcome.PASS or passing in ("", reply):
-            yield from self.detail("reply", reply, 3)
-            return
-        if not self._layout.verbose:
-            passing, reply = from_the_difference(passing, reply)
-        yield from self.detail("passed" if case.tally.passes else "before", passing)
-        yield from self.detail("failed" if case.tally.passes else "now", reply)
+def _last_lines(layout: Layout, label: str, lines: Sequence[str]) -> Iterator[Line]:
+    for line in lines if layout.verbose else lines[-MAX_LAST_LINES:]:
+        yield from _detail(layout, label, line)
+        label = ""
 
-    def _last_lines(self, label: str, lines: Sequence[str]) -> Iterator[Line]:
-        for line in lines if self._layout.verbose else lines[-MAX_LAST_LINES:]:
-            yield from self.detail(label, line)
-            label = ""
 
-    def detail(self, label: str, text: str, max_lines: int = 2) -> Iterator[Line]:
-        yield from self._layout.wrapped(" ".join(text.split()), label=f"  {label:<7}", max_lines=max_lines)
+def _detail(layout: Layout, label: str, text: str, max_lines: int = 2) -> Iterator[Line]:
+    return layout.wrapped(" ".join(text.split()), label=f"  {label:<7}", max_lines=max_lines)
 
 
 # -v lifts these limits.

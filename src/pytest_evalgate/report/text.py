@@ -1,4 +1,8 @@
-"""A reply may hold anything. These functions keep it plain text in a terminal, a workflow log and Markdown."""
+"""Keep users' text plain text, and fit it to a terminal.
+
+A reply may hold anything: terminal escapes, workflow commands, Markdown or a mention. Every report passes it through
+these functions.
+"""
 
 import re
 import sys

@@ -1,16 +1,20 @@
-"""`verdict.json`."""
+"""`verdict.json`, for programs.
+
+Its keys are public and documented, and have a format number of their own.
+"""
 
 from dataclasses import asdict
 from fractions import Fraction
 from functools import cache
 from typing import Any
 
+from pytest_evalgate.gate.baseline import Cost
 from pytest_evalgate.gate.blocking_rules import Reason
-from pytest_evalgate.gate.evidence import Tally
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.scores import GroupScore
-from pytest_evalgate.report.figures import Comparison
+from pytest_evalgate.gate.statistics import Tally
 from pytest_evalgate.report.model import Report
+from pytest_evalgate.report.next_steps import FIX_THE_APP
 from pytest_evalgate.store.findings import Blame
 
 FORMAT = 1
@@ -38,7 +42,7 @@ def verdict_json(report: Report) -> dict[str, Any]:
         "cases": {case.name: _case(case.tally, case.status) for case in report.cases},
         "usage": _usage(report),
         "judged": {"score": _number(judged.score), "baseline": _number(judged.baseline)},
-        "per_attempt": _per_attempt(report.comparison),
+        "per_attempt": _per_attempt(report.comparison.before, report.comparison.now),
         "quarantine": list(report.sections.quarantine.items),
         "yardstick": list(report.sections.changes.items),
         "advice": {opinion.case: {"passed": opinion.passed, "reason": opinion.reason} for opinion in report.opinions},
@@ -47,7 +51,8 @@ def verdict_json(report: Report) -> dict[str, Any]:
 
 
 def _reason(reason: Reason) -> dict[str, Any]:
-    return {"rule": reason.rule, "message": reason.message, "next": f"{reason.fix} {reason.command}".strip()}
+    steps = [FIX_THE_APP if reason.is_the_apps_fault else "", reason.fix, reason.command]
+    return {"rule": reason.rule, "message": reason.message, "next": " ".join(filter(None, steps))}
 
 
 def _blamed_edits(blame: Blame) -> list[dict[str, Any]]:
@@ -73,9 +78,12 @@ def _case(tally: Tally, status: str) -> dict[str, Any]:
     return {"attempts": tally.attempts, "passes": tally.passes, "errors": tally.errors, "status": status}
 
 
-def _per_attempt(comparison: Comparison) -> dict[str, Any]:
-    figures = zip(comparison.now._fields, comparison.before, comparison.now, strict=True)
-    return {name: {"baseline": before, "now": now} for name, before, now in figures}
+def _per_attempt(before: Cost, now: Cost) -> dict[str, Any]:
+    return {
+        "tokens": {"baseline": before.tokens or None, "now": now.tokens or None},
+        "dollars": {"baseline": before.dollars, "now": now.dollars},
+        "seconds": {"baseline": before.seconds, "now": now.seconds},
+    }
 
 
 def _usage(report: Report) -> dict[str, Any]:
@@ -87,7 +95,7 @@ def _usage(report: Report) -> dict[str, Any]:
         "dollars": usage.dollars,
         "cached_tokens": usage.cached_tokens,
         "saved_dollars": usage.saved_dollars,
-        "unpriced": list(usage.cost.unpriced),
+        "unpriced": usage.unpriced,
         "median_latency": usage.median_latency,
         "models": sorted({call.model for call in report.evidence.served_calls}),
     }

@@ -1,6 +1,7 @@
-"""The core: call the app as the plan says, and return the evidence.
+"""Call the app as the plan says, and return the evidence.
 
-It knows nothing of pytest, writes no report or history, and can run many times in one process. It is internal.
+It knows nothing of pytest, writes no report or history, and can run many times in one process. Listeners hear of each
+attempt as it ends.
 """
 
 from collections.abc import Sequence
@@ -15,9 +16,9 @@ from pytest_evalgate.gate.plan import RunPlan, own_budget
 from pytest_evalgate.gate.sampling import Job, first_jobs, next_batch
 from pytest_evalgate.llm.prices import price_per_token
 from pytest_evalgate.project.project import Project
-from pytest_evalgate.run.plan import cache_epoch, cache_file, comparable_rulings
+from pytest_evalgate.run.plan import comparable_rulings
 from pytest_evalgate.runner.attempt import AttemptResult
-from pytest_evalgate.runner.context import RunContext, RunOptions, open_run
+from pytest_evalgate.runner.context import RunContext, RunOptions, cache_epoch, cache_file, open_run
 from pytest_evalgate.runner.targets import AttemptExecutor, Target
 from pytest_evalgate.util.errors import UsageError
 from pytest_evalgate.util.masking import excerpt
@@ -44,36 +45,6 @@ class Listener:
         return None
 
 
-class Listeners(Listener):
-    """Tells several listeners, in order."""
-
-    def __init__(self, *listeners: Listener) -> None:
-        self._listeners = listeners
-
-    def batch_started(self, attempts: int) -> None:
-        for listener in self._listeners:
-            listener.batch_started(attempts)
-
-    def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
-        for listener in self._listeners:
-            listener.attempts_finished(results)
-
-    def judging_started(self, cases: int) -> None:
-        for listener in self._listeners:
-            listener.judging_started(cases)
-
-    def opinions_given(self, opinions: Sequence[Opinion]) -> None:
-        for listener in self._listeners:
-            listener.opinions_given(opinions)
-
-    def reason_to_stop(self) -> Stop | None:
-        for listener in self._listeners:
-            reason = listener.reason_to_stop()
-            if reason:
-                return reason
-        return None
-
-
 INTERRUPTED = "the run was interrupted"
 
 
@@ -85,7 +56,7 @@ class Interrupted(KeyboardInterrupt):
         self.evidence = evidence
 
 
-def evaluate(project: Project, plan: RunPlan, target: Target, listener: Listener) -> Evidence:
+def evaluate(project: Project, plan: RunPlan, target: Target, listeners: Sequence[Listener] = ()) -> Evidence:
     if not needs_attempts(plan):
         return Evidence(plan, attempts=(), summary=RunSummary())
     options = RunOptions(
@@ -96,7 +67,7 @@ def evaluate(project: Project, plan: RunPlan, target: Target, listener: Listener
         calls_per_attempt=plan.calls_per_attempt,
     )
     with open_run(project, options) as context:
-        evaluation = _Evaluation(plan, context, listener)
+        evaluation = _Evaluation(plan, context, listeners)
         evaluation.run(target)
         evidence = evaluation.evidence()
     return replace(evidence, summary=replace(evidence.summary_so_far, prices=_prices(evidence)))
@@ -121,10 +92,10 @@ def _prices(evidence: Evidence) -> dict[str, Price]:
 class _Evaluation:
     """The attempts of one run, as they are made."""
 
-    def __init__(self, plan: RunPlan, context: RunContext, listener: Listener) -> None:
+    def __init__(self, plan: RunPlan, context: RunContext, listeners: Sequence[Listener]) -> None:
         self._plan = plan
         self._context = context
-        self._listener = listener
+        self._listeners = listeners
         self._attempts: list[Attempt] = []
         self._problems: list[str] = []
         self._judge_calls: dict[str, tuple[Call, ...]] = {}
@@ -158,19 +129,21 @@ class _Evaluation:
 
     def _make_attempts(self, executor: AttemptExecutor, jobs: Sequence[Job]) -> None:
         remaining = len(jobs)
-        self._listener.batch_started(remaining)
+        for listener in self._listeners:
+            listener.batch_started(remaining)
         with closing(executor.run(jobs)) as arrivals:
             for results in arrivals:
                 self._attempts += [result.attempt for result in results]
-                self._listener.attempts_finished(results)
+                for listener in self._listeners:
+                    listener.attempts_finished(results)
                 remaining -= len(results)
-                reason = self._listener.reason_to_stop()
+                reason = next(filter(None, (listener.reason_to_stop() for listener in self._listeners)), None)
                 if reason and remaining:
                     self._context.stop.set(reason)
                     return
 
     def _attempts_only_for_the_judge(self, executor: AttemptExecutor) -> list[Attempt]:
-        """They are no evidence, and count as part of what the judge cost."""
+        """Get a reply to each case that only lacks a ruling. These are no evidence, and count as the judge's cost."""
         attempts: list[Attempt] = []
         for results in executor.run(Job(name, 0) for name in self._plan.only_for_the_judge):
             attempts += [result.attempt for result in results]
@@ -187,10 +160,12 @@ class _Evaluation:
         from pytest_evalgate.runner.judge import ask_judge  # most runs have no judge, and need not wait for this
 
         before = comparable_rulings(self._context.project, self._plan.cases)
-        self._listener.judging_started(len(first_attempts))
+        for listener in self._listeners:
+            listener.judging_started(len(first_attempts))
         for results in ask_judge(first_attempts, self._context):
             opinions = []
             for opinion, calls in results:
                 self._judge_calls[opinion.case] = (*self._judge_calls.get(opinion.case, ()), *calls)
                 opinions.append(replace(opinion, baseline=before.get(opinion.case)))
-            self._listener.opinions_given(opinions)
+            for listener in self._listeners:
+                listener.opinions_given(opinions)

@@ -1,16 +1,19 @@
-"""Gather what is known before the first call: the cases, the policy, the baseline and the base ref."""
+"""Gather what is known before the first call: the cases, the policy, the baseline and the base ref.
+
+This is where files and git are read for the gate, which is pure. The base ref is read because anyone could delete the
+baseline and record a lower one.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pytest_evalgate.gate.accepted_reasons import CACHE_CLEARED
 from pytest_evalgate.gate.baseline import Baseline, suite_hash
 from pytest_evalgate.gate.plan import MODES, BaseRef, CaseInfo, Kind, RunPlan
 from pytest_evalgate.gate.policy import Policy
 from pytest_evalgate.gate.sampling import share
-from pytest_evalgate.gate.update import cases_to_measure, clears_cache
+from pytest_evalgate.gate.update import cases_to_measure
 from pytest_evalgate.project.check_source import check_source
 from pytest_evalgate.project.digest import case_digest, fingerprint
 from pytest_evalgate.project.loader import Entry
@@ -100,7 +103,8 @@ class RunRequest:
     needs_whole_suite: bool = False
     baseline_is_overridden: bool = False
     target_is_overridden: bool = False
-    command: str = "pytest"
+    command_folder: str = ""
+    command_options: tuple[str, ...] = ()
 
 
 def plan_run(project: Project, request: RunRequest) -> RunPlan:
@@ -145,7 +149,8 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
         state=_state(checkout, settings.describe_target(), baseline, cases),
         target=settings.describe_target(),
         target_is_overridden=request.target_is_overridden,
-        command=request.command,
+        command_folder=request.command_folder,
+        command_options=request.command_options,
         folder=checkout.folder,
         notes=tuple(notes),
     )
@@ -169,24 +174,6 @@ def _state(checkout: git.Checkout, target: str, baseline: Baseline | None, cases
         return None
     reasons = [entry.reason for entry in baseline.accepted] if baseline else []  # the baseline may be untracked
     return fingerprint([checkout.tree, checkout.folder, target, fingerprint(reasons), suite_hash(cases)])
-
-
-def cache_file(project: Project, plan: RunPlan) -> str:
-    """Where the response cache is, if this run may use it."""
-    if plan.fresh:
-        return ""
-    project.output.create()
-    return str(project.output.database)
-
-
-def cache_epoch(plan: RunPlan) -> str:
-    """Part of every key in the response cache, so that a reason which changes it clears the cache."""
-    reasons = []
-    if plan.baseline:
-        reasons += [entry.reason for entry in plan.baseline.accepted if CACHE_CLEARED in entry.waived]
-    if clears_cache(plan):
-        reasons.append(plan.accept)
-    return fingerprint(reasons)
 
 
 def comparable_rulings(project: Project, cases: Mapping[str, CaseInfo]) -> dict[str, bool]:

@@ -1,4 +1,8 @@
-"""What a run leaves on disk: its evidence as it arrives, then its history, its reports and any new baseline."""
+"""What a run leaves in `.evalgate/`: its evidence, its history and its reports.
+
+Evidence is written as it arrives, so a run that is killed leaves what it had. A critical failure is remembered at once,
+so cancelling the job doesn't make it go away.
+"""
 
 import threading
 from collections.abc import Iterable, Sequence
@@ -8,21 +12,20 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
-from pytest_evalgate.gate import sampling as shards
 from pytest_evalgate.gate.attempt import Attempt
 from pytest_evalgate.gate.blocking_rules import blocks_for_certain, failure_of, preflight_reasons
-from pytest_evalgate.gate.evidence import Evidence, RunSummary, combine
-from pytest_evalgate.gate.judged import Opinion, update_rulings
+from pytest_evalgate.gate.evidence import Evidence, RunSummary
+from pytest_evalgate.gate.judged import Opinion
 from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.sampling import merge
 from pytest_evalgate.gate.verdict import Verdict
 from pytest_evalgate.llm.prices import BilledCall, price
 from pytest_evalgate.project.project import Project
-from pytest_evalgate.report import github, html, markdown
-from pytest_evalgate.report.model import Report, build_report
+from pytest_evalgate.report import html, markdown
+from pytest_evalgate.report.model import Report
 from pytest_evalgate.report.verdict_json import verdict_json
 from pytest_evalgate.run.evaluate import Listener
 from pytest_evalgate.runner.attempt import AttemptResult
-from pytest_evalgate.store.baseline_file import format_baseline
 from pytest_evalgate.store.database import Database
 from pytest_evalgate.store.evidence_file import EvidenceWriter, Record, StoredRun, read_evidence
 from pytest_evalgate.store.findings import Blame
@@ -38,82 +41,69 @@ def write_reports(report: Report, output: OutputFolder) -> None:
 
 
 class Recorder(Listener):
-    """Holds the files in `.evalgate/` open for one run. Call `start`, `finish`, `report` and `close`, in that order."""
+    """Holds the files in `.evalgate/` open for one run. Call `start`, `finish` and `close`, in that order."""
 
     def __init__(self, project: Project, fresh: bool) -> None:
-        self._project = project
         self._output = project.output
         self._output.create()
         self._open_files = ExitStack()
         self._database = None
-        self._history = None
+        self.history = None
         if not fresh:
             self._database = self._open_files.enter_context(Database(self._output.database))
-            self._history = History(self._database)
+            self.history = History(self._database)
         self.attempts: list[Attempt] = []
-        self._opinions: list[Opinion] = []
+        self.opinions: list[Opinion] = []
         self._write_error: Stop | None = None
         self._failure_is_remembered = False
 
     def with_earlier_failures(self, plan: RunPlan) -> RunPlan:
-        if self._history is None or not plan.mode.judges_commit:
+        if self.history is None or not plan.mode.judges_commit:
             return plan
-        return replace(plan, earlier=self._history.earlier_failures(plan.state))
+        return replace(plan, earlier=self.history.earlier_failures(plan.state))
 
-    def start(self, plan: RunPlan) -> None:
-        self._plan = plan
-        self._writer = self._open_files.enter_context(EvidenceWriter(self._output.evidence, plan))
-
-    def start_from_shards(self, plan: RunPlan, folder: Path) -> Evidence:
-        """Instead of `start` and a run: the evidence of the shards under this folder, as one run's."""
-        evidence, opinions, _ = _merge_shards(plan, folder)
-        self.start(evidence.plan)
-        self._write(evidence.attempts)
-        self.opinions_given(opinions)
-        return evidence
+    def start(self, so_far: StoredRun) -> None:
+        """Write the plan at once, so that a run that dies in the ordinary tests leaves unfinished evidence."""
+        self._plan = so_far.evidence.plan
+        self._writer = self._open_files.enter_context(EvidenceWriter(self._output.evidence, self._plan))
+        self._write(so_far.evidence.attempts)
+        self.opinions_given(so_far.opinions)
 
     def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
         attempts = [result.attempt for result in results]
         self.attempts += attempts
         self._write(attempts)
-        if self._history is None or self._failure_is_remembered:
+        if self.history is None or self._failure_is_remembered:
             return
         # At once, so that cancelling the run doesn't make the failure go away.
         failed = [attempt for attempt in attempts if blocks_for_certain(self._plan, attempt)]
         if failed:
-            self._history.remember_failure(self._plan, failure_of("regressed", failed))
+            self.history.remember_failure(self._plan, failure_of("regressed", failed))
             self._failure_is_remembered = True
 
     def opinions_given(self, opinions: Sequence[Opinion]) -> None:
-        self._opinions += opinions
+        self.opinions += opinions
         self._write(opinions)
 
     def reason_to_stop(self) -> Stop | None:
         return self._write_error
 
-    def with_problems(self, evidence: Evidence) -> Evidence:
-        """The evidence, with whatever went wrong with the files."""
-        problems = RunSummary(
+    def problems(self) -> RunSummary:
+        """Whatever went wrong with the files."""
+        return RunSummary(
             stopped=(self._write_error.message,) if self._write_error else (),
             notes=tuple(self._database.notes) if self._database and not self._write_error else (),
         )
-        return replace(evidence, summary=combine([evidence.summary_so_far, problems]))
 
     def finish(self, evidence: Evidence, verdict: Verdict) -> None:
         """Mark the evidence as whole, and add the run to the history."""
         self._write([evidence.summary_so_far])
-        if self._history and evidence.attempts:
-            self._history.record(evidence, verdict)
+        if self.history and evidence.attempts:
+            self.history.record(evidence, verdict)
 
-    def report(self, evidence: Evidence, verdict: Verdict, blame: Blame | None = None) -> Report:
-        if blame:  # so that `pytest-evalgate verdict` can show it again
-            self._write([blame])
-        rulings = None
-        if evidence.plan.mode.writes_baseline and not verdict.reasons:
-            judge = self._project.settings.judge
-            old = self._project.recorded_rulings()
-            rulings = update_rulings(evidence, self._opinions, old, judge.name if judge else "")
-        return build_report(evidence, verdict, self._opinions, self._history, rulings, blame)
+    def add_blame(self, blame: Blame) -> None:
+        """Store what blame found, so that `pytest-evalgate verdict` can show it again."""
+        self._write([blame])
 
     def close(self) -> None:
         self._open_files.close()
@@ -127,7 +117,7 @@ class Recorder(Listener):
             self._write_error = Stop(cannot_write(error, self._output.evidence))
 
 
-def _merge_shards(plan: RunPlan, folder: Path) -> StoredRun:
+def merge_shards(plan: RunPlan, folder: Path) -> StoredRun:
     if preflight_reasons(plan):  # no shard will have run
         return StoredRun(Evidence(plan, summary=RunSummary()), [])
     evidence_by_file = {}
@@ -137,15 +127,7 @@ def _merge_shards(plan: RunPlan, folder: Path) -> StoredRun:
             shard = read_evidence(path)
             evidence_by_file[str(path)] = shard.evidence
             opinions += [opinion for opinion in shard.opinions if opinion.case in plan.cases]
-    return StoredRun(shards.merge(plan, evidence_by_file), opinions)
-
-
-def publish(project: Project, report: Report) -> None:
-    """Write the reports, and the baseline if the run made a new one."""
-    if report.baseline_to_write and report.rulings:
-        write_atomically(project.baseline_path, format_baseline(report.baseline_to_write, report.rulings.rulings))
-    write_reports(report, project.output)
-    github.write_step_files(report)
+    return StoredRun(merge(plan, evidence_by_file), opinions)
 
 
 class PriceLoader(Listener):

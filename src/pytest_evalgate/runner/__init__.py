@@ -1,1 +1,1 @@
-"""Calling the app: targets, concurrent attempts, timeouts and the judge. Start at `attempt.py`."""
+"""Make attempts: call the app, within its timeout, and grade what it returns. Start at `attempt.py`."""

@@ -1,4 +1,7 @@
-"""What a target's signature asks for."""
+"""Put a case to the app: its input, or its conversation turn by turn.
+
+The function's signature says what it gets, so an app needs no adapter.
+"""
 
 import dataclasses
 import inspect
@@ -56,7 +59,10 @@ def _adapter_for(input_type: Any) -> TypeAdapter[Any]:
 
 
 def _resolved(annotation: Any, function: Any) -> Any:
-    """It is text under `from __future__ import annotations`. Only this one is resolved, as the others may not be."""
+    """Resolve an annotation that is text, as under `from __future__ import annotations`.
+
+    Only this one is resolved, since the function's others may name things that are imported only for type checkers.
+    """
     if not isinstance(annotation, str):
         return annotation
     function = inspect.unwrap(getattr(function, "func", function))  # of a partial
@@ -70,7 +76,7 @@ def _resolved(annotation: Any, function: Any) -> Any:
 
 
 def _holds_a_model(annotation: Any) -> bool:
-    """Also as `Ask | None` or `list[Message]`."""
+    """Whether the annotation names a pydantic model or a dataclass, also inside `Ask | None` or `list[Message]`."""
     if isinstance(annotation, type) and (issubclass(annotation, BaseModel) or dataclasses.is_dataclass(annotation)):
         return True
     return any(map(_holds_a_model, typing.get_args(annotation)))
@@ -108,7 +114,7 @@ class App:
             yield reply
 
     def text_for(self, prompt: str, state: AttemptState) -> str:
-        """For a function that is no target: text in, text out."""
+        """Call the function as a judge: text in, text out."""
         return to_reply(self._finished(self._function(prompt), state)).text
 
     def _call(self, given: Any, case: Case, session: dict[Any, Any], state: AttemptState) -> TargetReply:
@@ -118,7 +124,8 @@ class App:
         if self._parameters.takes_session:
             by_name["session"] = session
         returned = self._function(self._parameters.input_from(given), **by_name)
-        return to_reply(self._finished(returned, state), self._context.project.settings.reply_field)
+        package = str(getattr(self._function, "__module__", "")).partition(".")[0]
+        return to_reply(self._finished(returned, state), self._context.project.settings.reply_field, package)
 
     def _finished(self, returned: Any, state: AttemptState) -> Any:
         if inspect.isawaitable(returned) or hasattr(returned, "__aiter__"):

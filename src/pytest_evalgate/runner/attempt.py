@@ -1,11 +1,15 @@
-"""One attempt: ask the app, check its reply, and decide between pass, failure and error."""
+"""One attempt: ask the app, have its reply graded, and decide between pass, failure and error.
+
+The model calls are trusted over the reply. An app that catches an outage and apologises would pass any ban, so a call
+that failed makes the attempt an error.
+"""
 
 import threading
 import traceback
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pytest_evalgate.checks.grader import Grader
+from pytest_evalgate.checks.grader import Failure, Grader
 from pytest_evalgate.gate.attempt import Attempt, CallOutcome, Outcome
 from pytest_evalgate.gate.sampling import Job
 from pytest_evalgate.llm.attempt import AttemptState, Role, working_for
@@ -64,6 +68,7 @@ class _Ending(NamedTuple):
     is_outage: bool = False
     timed_out: bool = False
     bans_tools_by_its_calls: bool = False
+    failed_turns: tuple[int, ...] = ()
 
 
 class AttemptRunner:
@@ -124,7 +129,7 @@ class AttemptRunner:
         finally:
             self._context.interceptor.end_attempt(state)
         state.log.abandon_unused_parts(lambda part: uses_part_of_a_stream(replies, part))
-        if not state.log.calls:  # then the app's own latency is all there is to adapt to
+        if not state.log.records:  # then the app's own latency is all there is to adapt to
             self._context.concurrency.record_response("", state.timer.seconds, len(replies[-1].text) // 4)
         return _Asked(replies, turn_ends)
 
@@ -133,7 +138,7 @@ class AttemptRunner:
         graded = replies
         if any(checks.has_tool_checks or checks.checks for checks in all_checks):
             graded = with_all_tool_calls(replies, state.log)
-        failures: list[str] = []
+        failures: list[Failure] = []
         try:
             with working_for(state, Role.CHECK):
                 if case.checked_turns:
@@ -151,11 +156,16 @@ class AttemptRunner:
         if was_cut_off(replies[-1], state.log.answers):
             on_the_last_reply = [*all_checks, *(turn for turn in case.turns[-1:] if isinstance(turn, Turn))]
             if not any(checks.has_a_positive_check for checks in on_the_last_reply):
-                failures.append(CUT_OFF)
+                failures.append(Failure(CUT_OFF))
         bans_tools = any(checks.must_not_call for checks in (*all_checks, *case.checked_turns))
         replies_know = all(reply.tool_calls is not None for reply in replies)
         outcome = Outcome.FAIL if failures else Outcome.PASS
-        return _Ending(outcome, failures, bans_tools_by_its_calls=bans_tools and not replies_know)
+        return _Ending(
+            outcome,
+            problems=list(map(str, failures)),
+            bans_tools_by_its_calls=bans_tools and not replies_know,
+            failed_turns=tuple(sorted({failure.turn for failure in failures} - {0})),
+        )
 
     def _stop_after_too_many_outages(self, ending: _Ending) -> None:
         if ending.outcome != Outcome.ERROR:
@@ -223,9 +233,10 @@ def _result(job: Job, state: AttemptState, asked: _Asked, ending: _Ending) -> At
         problems=tuple(excerpt(problem, 1000) for problem in ending.problems),
         reply=excerpt(replies[-1].text, MAX_TEXT) if replies else "",
         seconds=round(state.timer.seconds, 4),
-        calls=state.log.calls,
+        calls=state.log.records,
         crashed=ending.crashed,
         timed_out=ending.timed_out,
+        failed_turns=ending.failed_turns,
         bans_tools_by_its_calls=ending.bans_tools_by_its_calls,
         trace=build_trace(
             replies, tool_calls_by_turn(replies, state.log.tool_calls, asked.turn_ends), ending.exception

@@ -1,4 +1,7 @@
-"""What a target prints or logs goes to its own attempt, whichever thread or task it runs on."""
+"""Give what a target prints or logs to its own attempt.
+
+Attempts run at the same time, so pytest's own capture would mix their output.
+"""
 
 import logging
 import sys

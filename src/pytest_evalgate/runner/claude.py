@@ -1,4 +1,8 @@
-"""Claude with a prompt file as the target."""
+"""Claude as the target, with a prompt file, and Claude as the judge.
+
+These are the only users of the `anthropic` package, which takes a second to import. So this file is imported only when
+a setting asks for one of them.
+"""
 
 import json
 import threading

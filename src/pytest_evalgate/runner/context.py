@@ -1,4 +1,7 @@
-"""What the attempts of one run share, set up and taken down together."""
+"""What the attempts of one run share, set up and taken down together.
+
+Every process that makes attempts opens one: the run's own, an xdist worker, and each variant's.
+"""
 
 import math
 import time
@@ -7,15 +10,19 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_evalgate.gate.accepted_reasons import CACHE_CLEARED
 from pytest_evalgate.gate.evidence import RunSummary
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.update import clears_cache
 from pytest_evalgate.gate.verdict import EXIT_TRY_AGAIN
-from pytest_evalgate.llm.attempt import AttemptState, Clock, RunningAttempts
+from pytest_evalgate.llm.attempt import AttemptState, Clock
 from pytest_evalgate.llm.interceptor import CallInterceptor
 from pytest_evalgate.llm.limiter import AdaptiveConcurrency, CallLimiter, Limiter
 from pytest_evalgate.llm.prompt_cache import PromptCache
 from pytest_evalgate.llm.replay import Replay
-from pytest_evalgate.llm.sending import CallServices, OpenCalls
+from pytest_evalgate.llm.sending import CallSender
 from pytest_evalgate.llm.transports.registry import intercepting
+from pytest_evalgate.project.digest import fingerprint
 from pytest_evalgate.project.project import Project
 from pytest_evalgate.project.settings import UrlTarget
 from pytest_evalgate.runner.pydantic_lock import one_model_build_at_a_time
@@ -52,7 +59,7 @@ class RunContext:
         self.options = options
         self.clock = clock
         self.stop = StopSignal()
-        self.running = RunningAttempts()
+        self.running: set[AttemptState] = set()  # copy it to go through it
         self.concurrency = AdaptiveConcurrency(ceiling, settings.timeout)
         self.limiter = limiter or CallLimiter(self.concurrency, options.budget)
         self.on_exception: Callable[[BaseException], None] = lambda error: None  # in the target or in a check
@@ -61,17 +68,10 @@ class RunContext:
         self._replay = Replay(cache, options.cache_epoch, settings.replay_hosts)
         self._prompt_cache = PromptCache(settings.prompt_cache and options.has_several_attempts, settings.replay_hosts)
         self.worker_summaries: list[RunSummary] = []  # from the other processes that made attempts
-        services = CallServices(
-            self.stop,
-            self.concurrency,
-            self.limiter,
-            self._replay,
-            self._prompt_cache,
-            OpenCalls(),
-            settings.timeout,
-            clock,
+        sender = CallSender(
+            self.stop, self.concurrency, self.limiter, self._replay, self._prompt_cache, settings.timeout, clock
         )
-        self.interceptor = CallInterceptor(services, self.running)
+        self.interceptor = CallInterceptor(sender, self.running)
 
     @property
     def calls_to_watch(self) -> float:
@@ -90,13 +90,13 @@ class RunContext:
 
     @contextmanager
     def timeouts_paused(self) -> Iterator[None]:
-        """For every attempt, since the others may be waiting for the one that is being debugged."""
+        """Stop the clock of every attempt, since the others may be waiting for the one that is being debugged."""
         began = self.clock()
         self._open_debuggers += 1
         try:
             yield
         finally:
-            for state in self.running.now():
+            for state in self.running.copy():
                 state.timer.excuse_since(began)
             self._open_debuggers -= 1
 
@@ -113,7 +113,7 @@ class RunContext:
         return RunSummary(
             stopped=self._why_stopped(),
             budget_spent=reason is not None and reason.over_budget,
-            other_calls=self.interceptor.unowned.log.calls,
+            other_calls=self.interceptor.unowned.records,
             notes=tuple(self._notes()),
         )
 
@@ -123,7 +123,7 @@ class RunContext:
             return ()
         if reason:
             return (reason.message,)
-        fault = self.interceptor.unowned.first_unexcused_fault()
+        fault = self.interceptor.unexcused_fault_of_no_attempt()
         if fault:
             return (f"{fault.message}, on a thread or task of the app's own",)
         return ()
@@ -148,3 +148,21 @@ def open_run(project: Project, options: RunOptions, limiter: Limiter | None = No
         stack.enter_context(one_model_build_at_a_time())
         stack.enter_context(process.hard_exit_never_zero(status_instead=EXIT_TRY_AGAIN))
         yield context
+
+
+def cache_file(project: Project, plan: RunPlan) -> str:
+    """Where the response cache is, if this run may use it."""
+    if plan.fresh:
+        return ""
+    project.output.create()
+    return str(project.output.database)
+
+
+def cache_epoch(plan: RunPlan) -> str:
+    """Part of every key in the response cache, so that a reason which changes it clears the cache."""
+    reasons = []
+    if plan.baseline:
+        reasons += [entry.reason for entry in plan.baseline.accepted if CACHE_CLEARED in entry.waived]
+    if clears_cache(plan):
+        reasons.append(plan.accept)
+    return fingerprint(reasons)

@@ -74,7 +74,7 @@ class SharedLoop:
             finished.set_result(await self._excusing_others(_finish(returned), state))
 
         task = asyncio.run_coroutine_threadsafe(run(), self._loop)
-        state.on_abandon(task.cancel)
+        state.cancel = task.cancel
         return finished.result()
 
     @types.coroutine
@@ -99,7 +99,7 @@ class SharedLoop:
     def _excuse_if_blocked(self, began: float, blocker: AttemptState) -> None:
         if self._context.clock() - began <= BLOCKING_SECONDS:
             return
-        for state in self._context.running.now():
+        for state in self._context.running.copy():
             if state is not blocker:
                 state.timer.excuse_since(began)
 

@@ -1,4 +1,9 @@
-"""Do jobs concurrently or one at a time, each within the timeout."""
+"""Do jobs concurrently or one at a time, each within the timeout.
+
+The first job of a run starts alone, for two reasons. Apps set things up on first use, and some, such as Chroma, break
+if several threads do that at once. And a provider's prompt cache can be read only after one call has filled it. The
+others wait before they start, never inside a call, where the wait would use up the app's own deadlines.
+"""
 
 import threading
 import time
@@ -34,9 +39,10 @@ def wait_for_first_attempt(
 
 
 def _may_fill_the_cache(state: AttemptState, calls_to_watch: float) -> bool:
-    if state.has_filled_prompt_cache:
+    stages = [call.prompt_cache for call in state.log.calls if not call.record.auxiliary]
+    if "filled" in stages:
         return False
-    return state.model_calls_begun < calls_to_watch or state.is_filling_prompt_cache
+    return len(stages) < calls_to_watch or "filling" in stages or "unknown" in stages
 
 
 class _Activity:
@@ -114,7 +120,7 @@ class MainThreadExecutor(Generic[Result]):
 
         def interrupt_if_late() -> None:
             self._context.release_hung_calls()
-            if state in self._context.running.now() and self._context.is_late(state):
+            if state in self._context.running and self._context.is_late(state):
                 raise TimeoutInterrupt
 
         try:
@@ -133,7 +139,7 @@ class MainThreadExecutor(Generic[Result]):
     def _abandon(self, state: AttemptState, threads_before: set[threading.Thread]) -> None:
         for thread in set(threading.enumerate()) - threads_before:  # the target may have been waiting for it
             if not thread.daemon:
-                state.add_thread(thread)
+                state.threads.append(thread)
         self._context.abandon(state)
 
 

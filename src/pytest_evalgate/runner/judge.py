@@ -1,4 +1,7 @@
-"""Ask the judge for an opinion on each case that has a rubric."""
+"""Ask the judge for an opinion on each case that has a rubric.
+
+The judge's calls go through the interceptor as the app's do, so they are budgeted and replayed too.
+"""
 
 import json
 import pkgutil
@@ -105,10 +108,10 @@ class _JudgeRunner:
         except BaseException as error:  # on this thread, even SystemExit can only be the judge's
             why = str(error) if isinstance(error, UnusableReply) else f"{type(error).__name__}: {error}"
             opinion = self.opinion(job.case, None, state.log.faults[0].message if state.log.faults else why)
-        return JudgeResult(opinion, state.log.calls)
+        return JudgeResult(opinion, state.log.records)
 
     def timed_out(self, job: Job, state: AttemptState) -> JudgeResult:
-        return JudgeResult(self.opinion(job.case, None, "the judge timed out"), state.log.calls)
+        return JudgeResult(self.opinion(job.case, None, "the judge timed out"), state.log.records)
 
     def opinion(self, name: str, passed: bool | None, reason: str) -> Opinion:
         rubric = self._context.project.rubric_of(name) or ""

@@ -1,8 +1,8 @@
-"""Find the reply in what a client library or an agent framework returned.
+"""Find the reply in what a client library, an agent framework or a graph returned.
 
-Such a result also holds the prompt, the question and retrieved text, which no check may read. A library's object is
-known by its package and the name of its class, so that no library has to be imported. A provider's JSON is known by
-its wire format.
+Such a result also holds the prompt, the user's words and retrieved text, which no check may read. A library's object is
+known by its package and the name of its class, so that no library has to be imported. A graph's state is known by its
+messages, and a provider's JSON by its wire format.
 """
 
 import dataclasses
@@ -49,8 +49,10 @@ def _lineage(kind: type) -> list[tuple[str, str]]:
     return [(str(base.__module__).partition(".")[0], base.__name__) for base in kind.__mro__]
 
 
-def is_a_librarys_own(value: Any) -> bool:
-    """Whether its fields were chosen by a library, and not by the app."""
+def is_a_librarys_own(value: Any, apps_package: str) -> bool:
+    """Whether its fields were chosen by a library, and not by the app, which may be installed like one."""
+    if any(package == apps_package for package, _ in _lineage(value.__class__)):
+        return False
     general_purpose = {"pydantic", *sys.stdlib_module_names}
     classes = [base for base in type(value).__mro__ if base.__module__.partition(".")[0] not in general_purpose]
     files = [getattr(sys.modules.get(base.__module__), "__file__", None) or "" for base in classes]
@@ -120,7 +122,7 @@ def text_in(content: Any) -> str:
 
 
 def _providers_response(result: Any) -> TargetReply | None:
-    """As JSON, or as the object that a provider's SDK made of it."""
+    """Read a provider's response, as JSON or as the object that its SDK made of it."""
     body = _as_json(result)
     for wire_format in WIRE_FORMATS:
         if wire_format.is_unmistakably_ours(body):
@@ -162,7 +164,9 @@ PAUSES = "__interrupt__"  # where a paused graph keeps what it asks the user
 
 _FROM_THE_MODEL = ("ai", "assistant", "AIMessageChunk")
 _FROM_THE_USER = ("human", "user")
-_ROLES = (*_FROM_THE_MODEL, *_FROM_THE_USER, "system", "developer", "tool", "function")
+_FROM_A_TOOL = ("tool", "function")
+_ROLES = (*_FROM_THE_MODEL, *_FROM_THE_USER, *_FROM_A_TOOL, "system", "developer")
+_LOOSE_NAMES = ("text", "content", "message", "result")  # a state may keep its input or its status under these
 
 
 class GraphResult(NamedTuple):
@@ -182,13 +186,15 @@ def read_graph_state(result: Any) -> GraphResult | None:
     if not conversations and not pauses:
         return GraphResult(result.value, None, ()) if is_a_graphs else None
 
+    outputs = {name: _since_the_user_wrote(state[name]) for name in conversations}
     messages = []
     if conversations:
-        messages = _since_the_user_wrote(state["messages" if "messages" in conversations else conversations[-1]])
+        messages = outputs["messages" if "messages" in conversations else conversations[-1]]
     own_fields = _plain_json({name: state[name] for name in state if name not in (*conversations, PAUSES)})
     questions = _plain_json([pause.value for pause in pauses])
 
-    other_output = [text_in(_field(message, "content")) for message in messages if _role(message) in _FROM_THE_MODEL]
+    written = [message for output in outputs.values() for message in output if _role(message) not in _FROM_A_TOOL]
+    other_output = [text_in(_field(message, "content")) for message in written]
     for data in filter(None, (own_fields, questions)):
         other_output += [json.dumps(data, ensure_ascii=False), *strings_in(data)]
     whole = _plain_json(state) if own_fields else None
@@ -202,12 +208,20 @@ def _reply_among(own_fields: dict[str, Any], questions: list[Any], messages: lis
     if own_fields.get("structured_response") is not None:
         return own_fields["structured_response"]
     named = fields_named_as_reply(own_fields)
-    if len(named) == 1:
-        return named[0]
-    if named or not messages:
+    if not messages:
         return own_fields
+
     last = messages[-1]  # the model's, or that of a tool which answers the user directly
-    return last if is_a(last, "langchain_core", "AIMessage") else text_in(_field(last, "content"))
+    last_text = text_in(_field(last, "content"))
+    named = {name: text for name, text in named.items() if text}
+    if not named:
+        return last if is_a(last, "langchain_core", "AIMessage") else last_text
+    if len(named) > 1:
+        return own_fields
+    [(name, text)] = named.items()
+    if name in _LOOSE_NAMES and last_text and text != last_text:
+        return {f"the state's {name}": text, "the last message": last_text}
+    return text
 
 
 def _reply_when_paused(questions: list[Any], messages: list[Any]) -> Any:
@@ -250,8 +264,10 @@ def _is_a_conversation(name: str, value: Any) -> bool:
 
 def _since_the_user_wrote(messages: list[Any]) -> list[Any]:
     since: list[Any] = []
-    for message in messages:
-        if _role(message) in _FROM_THE_USER:
+    for position, message in enumerate(messages):
+        # Under a supervisor, a worker reports as a user who has a name.
+        is_a_workers = position > 0 and _field(message, "name")
+        if _role(message) in _FROM_THE_USER and not is_a_workers:
             since.clear()
         elif _role(message) not in ("system", "developer"):
             since.append(message)

@@ -1,4 +1,8 @@
-"""Turn whatever a target returned into a `TargetReply`."""
+"""Turn whatever a target returned into a `TargetReply`, and tell which model call it came from.
+
+A result in which no reply is known is an error that says what to return. A guess could check the prompt in place of the
+reply.
+"""
 
 import dataclasses
 import json
@@ -29,7 +33,7 @@ class UnknownResult(UnusableReply):
     """The app may be healthy, but we can't tell where in its result the reply is."""
 
 
-def to_reply(returned: Any, reply_field: str | None = None) -> TargetReply:
+def to_reply(returned: Any, reply_field: str | None = None, apps_package: str = "") -> TargetReply:
     if isinstance(returned, Enum):
         returned = returned.value
     if isinstance(returned, str):
@@ -45,27 +49,29 @@ def to_reply(returned: Any, reply_field: str | None = None) -> TargetReply:
     if isinstance(found, TargetReply):
         return found
     if found is not None:
-        return to_reply(found.value, reply_field)
+        return to_reply(found.value, reply_field, apps_package)
 
     if isinstance(returned, Iterator):
         stream = TextStream()
         for piece in returned:
             stream.add(piece)
         return TargetReply(stream.text())
-    return _from_structure(returned, reply_field)
+    return _from_structure(returned, reply_field, apps_package)
 
 
-def _from_structure(returned: Any, reply_field: str | None) -> TargetReply:
+def _from_structure(returned: Any, reply_field: str | None, apps_package: str) -> TargetReply:
     is_an_object = isinstance(returned, BaseModel) or dataclasses.is_dataclass(returned)
     graph = read_graph_state(returned)
     if graph and reply_field and value_at(graph.whole, reply_field) is not ABSENT:
         return _normalised(Reply(data=graph.whole))
+    if graph and graph.reply == {}:
+        raise UnknownResult(f"the target returned a conversation that ends with the user's turn. {_WHAT_TO_RETURN}")
     if graph:
-        reply = TargetReply("{}", {}, is_structured=True) if graph.reply == {} else to_reply(graph.reply, reply_field)
+        reply = to_reply(graph.reply, reply_field, apps_package)
         return dataclasses.replace(reply, whole=graph.whole, other_output=graph.other_output)
 
     # An unknown library's result may hold the prompt too, so its fields are read only if one is named as the reply.
-    is_the_apps_own = is_an_object and (reply_field is not None or not is_a_librarys_own(returned))
+    is_the_apps_own = is_an_object and (reply_field is not None or not is_a_librarys_own(returned, apps_package))
     if is_the_apps_own or isinstance(returned, dict | list | tuple | int | float):
         return _normalised(Reply(data=returned))
     raise UnknownResult(f"the target returned {_type_name(returned)}, in which no reply is known. {_WHAT_TO_RETURN}")
@@ -121,7 +127,7 @@ class TextStream:
                 f"the target's stream gave {_type_name(piece)}. Yield the reply's text, or return the final result."
             )
         self._pieces.append(text)
-        self._length += len(text) or 1  # or empty pieces could go on for ever
+        self._length += len(text) or 1  # an endless stream of empty pieces must reach the limit too
         if self._length > MAX_REPLY_LENGTH:
             raise UnusableReply(_TOO_LONG)
 

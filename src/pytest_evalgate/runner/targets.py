@@ -1,4 +1,7 @@
-"""What `evaluate` calls: a function, or whatever the `target` setting names."""
+"""What `evaluate` calls: a function, or whatever the `target` setting names.
+
+Starting a target gives an executor, so pytest can supply a fixture or xdist's workers in the same way.
+"""
 
 import pkgutil
 import traceback

@@ -1,4 +1,8 @@
-"""Which tools an attempt called, from its intercepted model calls and from what the target returned."""
+"""What an attempt did besides its last reply: its tool calls, earlier replies, data and traceback.
+
+Tool calls come both from the model calls and from what the target returned. What the evidence keeps is masked and cut
+to size.
+"""
 
 import traceback
 from collections.abc import Sequence

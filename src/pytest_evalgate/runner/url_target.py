@@ -1,4 +1,8 @@
-"""A running service as the target."""
+"""A running service as the target.
+
+Only answers that mean "not reached" or "busy" are tried again. Retrying a 500 could hide an app that fails now and
+then.
+"""
 
 import json
 import os
@@ -11,7 +15,7 @@ import httpx2
 
 from pytest_evalgate.llm.attempt import AttemptState, current_caller
 from pytest_evalgate.llm.http import HttpResponse
-from pytest_evalgate.llm.retries import MAX_TRIES, retry_wait, wait_is_too_long
+from pytest_evalgate.llm.retries import Retries, wait_is_too_long
 from pytest_evalgate.matching.json_values import ABSENT, value_at
 from pytest_evalgate.project.settings import UrlTarget
 from pytest_evalgate.runner.outages import Outage
@@ -50,17 +54,17 @@ class Service:
     def _post_with_retries(self, given: Any) -> HttpResponse:
         caller = current_caller()
         state = caller.state if caller else AttemptState()
-        response = self._post(given)
-        for tries in range(1, MAX_TRIES):
-            if response.status not in TRANSIENT_STATUSES:
-                break
+        retries = Retries()
+        while True:
+            response = self._post(given)
+            seconds = retries.wait_after(response) if response.status in TRANSIENT_STATUSES else None
+            if seconds is None:
+                return response
             too_long = wait_is_too_long(response, self._timeout)
             if too_long:
                 raise Outage(f"the service answered HTTP {response.status}{too_long}")
             with state.timer.paused():
-                time.sleep(retry_wait(response, tries))
-            response = self._post(given)
-        return response
+                time.sleep(seconds)
 
     def _post(self, given: Any) -> HttpResponse:
         field = self._setting.input_field

@@ -1,1 +1,1 @@
-"""What is kept on disk: the baseline, the `.evalgate/` folder, and what git knows."""
+"""What is kept between runs: the baseline file, `.evalgate/`, and what git knows."""

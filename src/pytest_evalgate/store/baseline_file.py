@@ -1,4 +1,7 @@
-"""The baseline as JSON with one line per case, so that its diff can be reviewed."""
+"""The baseline as JSON, with one line for each case.
+
+People review its diff, so a line changes only when its case does.
+"""
 
 import json
 from collections.abc import Mapping
@@ -78,7 +81,7 @@ def parse_rulings(content: bytes) -> dict[str, Ruling]:
 
 
 def _totals(baseline: Baseline) -> dict[str, object]:
-    """They follow from the cases, so they show whether lines were edited or merged."""
+    """The score and the hash. They follow from the cases, so they show whether lines were edited or merged."""
     return {"score": round(float(baseline.score), 4), "suite_hash": suite_hash(baseline.cases)}
 
 

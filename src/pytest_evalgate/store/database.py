@@ -1,4 +1,8 @@
-"""The SQLite file that holds the response cache and the run history."""
+"""The SQLite file that holds the response cache and the run history.
+
+Several runs may have it open at once. It is only a cache, so a damaged file is set aside, and a full disk never costs a
+run its verdict. The cache's keys are hashes: no request or request header is kept.
+"""
 
 import json
 import sqlite3

@@ -1,4 +1,7 @@
-"""`evidence.jsonl`: the plan, the attempts and opinions as they arrive, and the summary if the run finished."""
+"""`evidence.jsonl`: the plan, the attempts and opinions as they arrive, and the summary if the run finished.
+
+It is one record a line, so that whatever a killed run had written can still be read.
+"""
 
 import json
 from collections.abc import Iterable
@@ -14,7 +17,7 @@ from pytest_evalgate.gate.evidence import Evidence, RunSummary
 from pytest_evalgate.gate.judged import Opinion
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.store.findings import Blame
-from pytest_evalgate.store.migrations import plan_from_format_1
+from pytest_evalgate.store.migrations import plan_from_format_1, split_command
 from pytest_evalgate.util.errors import UsageError
 
 FORMAT = 2
@@ -84,4 +87,5 @@ def _read_plan(line: bytes, path: Path) -> RunPlan:
         plan_from_format_1(first["header"])
     elif first["format"] != FORMAT:
         raise UsageError(f"{path} has format {first['format']}, from another pytest-evalgate. Upgrade the plugin.")
+    split_command(first["header"])
     return TypeAdapter(RunPlan).validate_python(first["header"])

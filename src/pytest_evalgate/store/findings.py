@@ -1,4 +1,7 @@
-"""What blame and coverage found. Reports show it, but `gate/` never sees it."""
+"""What blame and coverage found.
+
+Reports show it, and blame's is stored with the evidence, but `gate/` never sees it.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal

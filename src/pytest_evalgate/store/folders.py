@@ -1,4 +1,9 @@
-"""The `.evalgate/` folder. Imports nothing heavy."""
+"""The folders that we write to: `.evalgate/`, and temporary ones for copies of the project.
+
+A copy holds files such as `.env`, so one that a killed run left must not stay. A run holds a lock on each of its
+copies, which the system releases when the run dies. Any later run deletes those whose lock is free. Imports nothing
+heavy.
+"""
 
 import os
 import shutil

@@ -1,4 +1,8 @@
-"""What git knows about the project. Outside a repository, or without git, it knows nothing."""
+"""What git knows about the project, and which commit GitHub is to merge a change into.
+
+Outside a repository, or without git, it knows nothing, and a run goes on without it. No function here changes the
+repository.
+"""
 
 import json
 import os
@@ -94,7 +98,7 @@ def file_at(root: Path, commit: str, relative_path: str) -> bytes | None:
 
 
 def parents_of_head(root: Path) -> list[str]:
-    """As the commit names them, even those that a shallow clone lacks."""
+    """The parents as the commit names them, even those that a shallow clone lacks."""
     headers, _, _ = (_git(root, "cat-file", "commit", "HEAD") or b"").partition(b"\n\n")
     return [parent.decode() for parent in re.findall(rb"^parent (\w+)$", headers, re.MULTILINE)]
 
@@ -121,7 +125,7 @@ def tracked_files(root: Path) -> set[str]:
 
 
 def untracked_files(root: Path) -> set[str]:
-    """Not those that git ignores."""
+    """The untracked files, apart from those that git ignores."""
     return set(_fields(_git(root, "ls-files", "-z", "--others", "--exclude-standard", "--", ":/")))
 
 

@@ -1,10 +1,14 @@
-"""Earlier runs: their verdicts and scores, the flaky cases, and each case's last passing reply."""
+"""Earlier runs: their verdicts and scores, the flaky cases, and each case's last passing reply.
+
+Remembered failures keep a re-run from turning a blocked commit green. The rest is only for reports.
+"""
 
 import json
 import time
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,6 +16,7 @@ from pytest_evalgate.gate.attempt import Attempt, Outcome, models_asked
 from pytest_evalgate.gate.blocking_rules import EARLIER_FAILURE_RULE, failure_of
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import EarlierFailure, RunPlan
+from pytest_evalgate.gate.statistics import Tally, tally_of
 from pytest_evalgate.gate.verdict import REMEMBERED_VERDICTS, Verdict
 from pytest_evalgate.store.database import SECONDS_A_DAY, Database
 
@@ -31,8 +36,7 @@ class FlakyCase(NamedTuple):
     """A case that both passed and failed in the stored runs."""
 
     case: str
-    passes: int
-    attempts: int
+    tally: Tally
     runs: int
     where: str  # how close together the two outcomes were
     models: tuple[str, ...]  # that it asked for in those runs
@@ -42,8 +46,7 @@ class _CaseInRun(NamedTuple):
     """How one case did in one run."""
 
     state: str | None
-    passes: int
-    failures: int
+    tally: Tally
     models: frozenset[str]
 
 
@@ -69,10 +72,9 @@ class History:
         outcomes = {}
         for name, attempts in evidence.by_case.items():
             # A replayed attempt is the same sample again.
-            live = [attempt.outcome for attempt in attempts if not _is_replayed(attempt)]
-            if live:
-                counts = (live.count(Outcome.PASS), live.count(Outcome.FAIL))
-                outcomes[name] = (plan.cases[name].digest, *counts, *sorted(models_asked(attempts)))
+            live = tally_of(attempt for attempt in attempts if not _is_replayed(attempt))
+            if live.attempts:
+                outcomes[name] = (plan.cases[name].digest, live.passes, live.failures, *sorted(models_asked(attempts)))
         packed = zlib.compress(json.dumps(outcomes).encode(), level=1)
         score = None
         if evidence.scores_whole_suite and verdict.overall.score is not None:
@@ -115,9 +117,8 @@ class History:
             for models, runs in _apart_by_model(all_runs):
                 where = _where_outcomes_differ(runs)
                 if where:
-                    passes = sum(run.passes for run in runs)
-                    failures = sum(run.failures for run in runs)
-                    yield FlakyCase(name, passes, passes + failures, len(runs), where, tuple(sorted(models)))
+                    tally = reduce(Tally.plus, (run.tally for run in runs))
+                    yield FlakyCase(name, tally, len(runs), where, tuple(sorted(models)))
 
     def _runs_by_case(self) -> dict[str, list[_CaseInRun]]:
         runs: dict[str, list[_CaseInRun]] = defaultdict(list)
@@ -129,12 +130,12 @@ class History:
                     digests[name] = digest
                     runs[name].clear()
                 if passes or failures:
-                    runs[name].append(_CaseInRun(state, passes, failures, frozenset(models)))
+                    runs[name].append(_CaseInRun(state, Tally(passes, failures), frozenset(models)))
         return runs
 
 
 def _failing_attempts(evidence: Evidence, verdict: Verdict) -> Iterator[Attempt]:
-    """Those of the cases that the verdict is most likely about. A rise in cost is about them all."""
+    """The attempts of the cases that the verdict is most likely about. A rise in cost is about them all."""
     for statuses in (("failed", "flaky"), ("newly failing",), ("tolerated",), ("passed",)):
         names = [name for name, status in verdict.case_statuses.items() if status in statuses]
         for name in names:
@@ -168,14 +169,14 @@ def _passing_replies(evidence: Evidence) -> Iterator[tuple[str, str, str]]:
 
 
 def _where_outcomes_differ(runs: list[_CaseInRun]) -> str | None:
-    if any(run.passes and run.failures for run in runs):
+    if any(run.tally.is_flaky for run in runs):
         return "within a run"
-    passed_on = {run.state for run in runs if run.state and run.passes}
-    failed_on = {run.state for run in runs if run.state and run.failures}
+    passed_on = {run.state for run in runs if run.state and run.tally.passes}
+    failed_on = {run.state for run in runs if run.state and run.tally.failures}
     if passed_on & failed_on:
         return "on one commit"
     # Between two known commits, a change of outcome is a regression or a fix.
     for earlier, later in pairwise(runs):
-        if earlier.state is None and later.state is None and bool(earlier.passes) != bool(later.passes):
+        if earlier.state is None and later.state is None and bool(earlier.tally.passes) != bool(later.tally.passes):
             return "between runs; the code may have changed"
     return None

@@ -1,5 +1,9 @@
-"""Bring what an earlier release stored up to today's format. Each function changes parsed JSON in place."""
+"""Bring what an earlier release stored up to today's format.
 
+Each function changes parsed JSON in place, before it is validated. So the rest of the code knows only today's format.
+"""
+
+import shlex
 from typing import Any
 
 
@@ -26,7 +30,6 @@ def _policy_from_format_1(policy: Any) -> None:
 
 def plan_from_format_1(plan: dict[str, Any]) -> None:
     """The rest of format 1's evidence only lacks fields that have defaults."""
-    plan["has_format_1_rules"] = True
     plan["earlier"] = [{"verdict": verdict} for verdict in plan.get("earlier", [])]
     _policy_from_format_1(plan["policy"])
     if plan.get("baseline"):
@@ -34,3 +37,12 @@ def plan_from_format_1(plan: dict[str, Any]) -> None:
     if plan.get("base"):
         baseline_from_format_1(plan["base"]["baseline"])
         _policy_from_format_1(plan["base"]["policy"])
+
+
+def split_command(plan: dict[str, Any]) -> None:
+    """Earlier evidence kept the start of its suggested commands as one text."""
+    if "command" not in plan:
+        return
+    _, *words = shlex.split(plan.pop("command"))
+    plan["command_options"] = [word for word in words if word.startswith("--")]
+    plan["command_folder"] = "".join(word for word in words if not word.startswith("--"))

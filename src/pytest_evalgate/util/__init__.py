@@ -1,1 +1,1 @@
-"""."""
+"""Small pieces that every package may use."""

@@ -1,4 +1,7 @@
-"""The exception that reaches users as a message instead of a stack trace."""
+"""The exceptions that reach users as a message instead of a stack trace.
+
+Any other exception from our own code is a bug.
+"""
 
 from collections.abc import Iterable
 
@@ -28,4 +31,4 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 class CheckError(Exception):
-    """It makes the attempt an error: neither a pass nor a failure."""
+    """A check that can't be decided. It makes the attempt an error: neither a pass nor a failure."""

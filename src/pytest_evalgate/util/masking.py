@@ -1,4 +1,7 @@
-"""Users' text on its way into evidence and messages: secrets are masked first, then it is cut to size."""
+"""Users' text on its way into evidence and messages.
+
+Secrets are masked first, and only then is the text cut to size: half of a secret could no longer be recognised.
+"""
 
 import json
 import os
@@ -25,6 +28,8 @@ _ASSIGNMENT = re.compile(
         )""",
     re.VERBOSE | re.MULTILINE,
 )
+# A variable inside a command or a sentence, and the default in `getenv("NAME", "...")`.
+_INLINE_ASSIGNMENT = re.compile(r"""\b([A-Z][A-Z0-9_]{0,100})(?:=|["'], *["'])([^\s"'`(){}\[\],;]+)""")
 _BLANKED = re.compile(f"{BLANK}+")
 _MODEL_VARIABLE = re.compile(r"MODEL(_NAME|_ID)?$", re.IGNORECASE)
 
@@ -102,11 +107,14 @@ def secrets_in_urls(text: str) -> Iterator[str]:
 
 
 def learn_secrets_in(text: str) -> None:
-    """For a file that a report may quote: the values of lines such as `API_KEY=...`, and the passwords in its URLs."""
+    """Learn the values of lines such as `API_KEY=...`, and the passwords in URLs, before a report quotes the text."""
     for line in _ASSIGNMENT.finditer(text):
         value = line["double"] or line["single"] or line["bare"]
         is_prose = len(value.split()) > 1 and not line["name"].isupper()
         if _is_secret_name(line["name"]) and not is_prose:
+            learn_secret(value)
+    for name, value in _INLINE_ASSIGNMENT.findall(text):
+        if _is_secret_name(name):
             learn_secret(value)
     for secret in secrets_in_urls(text):
         learn_secret(secret)

@@ -240,7 +240,10 @@ def _flush_if_stuck() -> None:
 
 
 def flush_open_files() -> None:
-    """Only files on disk, since the stuck thread may be the one that is writing to a pipe or a socket."""
+    """Flush every open file on disk.
+
+    Pipes and sockets are left alone, since the stuck thread may be writing to one, and a flush would wait for it.
+    """
     file_types = {kind for kind in set(map(type, gc.get_objects())) if issubclass(kind, io.IOBase)}
     for candidate in gc.get_objects():
         if type(candidate) not in file_types:
@@ -270,7 +273,7 @@ def exit_despite_stuck_threads(status: int) -> None:
 def exit_without_waiting(status: int) -> NoReturn:
     """End the process while threads still run. The app's `atexit` functions take as long as they need."""
     try:
-        for child in child_processes():  # or an atexit function would wait for it
+        for child in child_processes():  # an atexit function would wait for each
             child.terminate()
         atexit._run_exitfuncs()
         flush_open_files()

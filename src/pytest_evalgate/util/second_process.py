@@ -1,4 +1,7 @@
-"""The process in which blame and coverage run the app. It is our own, so these changes need no undo."""
+"""Changes to the process in which blame and coverage run the app.
+
+That process is our own, so unlike those in `process.py`, these changes need no undo.
+"""
 
 import atexit
 import gc
@@ -118,7 +121,7 @@ def clean_up_and_exit(modules_to_keep: set[str]) -> NoReturn:
 
 
 def interrupt(child: "subprocess.Popen[bytes]") -> None:
-    """As Ctrl-C does, for it and its own children. It must have been started in a session of its own."""
+    """Interrupt the process and its children, as Ctrl-C does. It must lead a session of its own."""
     with suppress(OSError):
         if sys.platform == "win32":
             child.kill()

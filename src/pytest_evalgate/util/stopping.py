@@ -1,4 +1,7 @@
-"""The one signal that ends a run early."""
+"""The one signal that ends a run early.
+
+A spent budget, a bad key, too many outages and `-x` all set it. Every thread reads it, so one cause gives one message.
+"""
 
 import threading
 from typing import NamedTuple

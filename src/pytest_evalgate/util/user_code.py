@@ -1,4 +1,7 @@
-"""Looking at the project's own functions and files. Imports nothing heavy."""
+"""Tell the project's own functions and files from those of libraries.
+
+Ordinary pytest runs may import this, so it imports nothing heavy.
+"""
 
 import inspect
 import os

@@ -1,4 +1,7 @@
-"""Small pieces of English for messages."""
+"""Small pieces of English for messages.
+
+They keep counts, lists and commands in one style everywhere.
+"""
 
 import os
 import re

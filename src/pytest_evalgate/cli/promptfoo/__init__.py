@@ -1,1 +1,1 @@
-"""."""
+"""`pytest-evalgate import`: turn promptfoo's tests into cases."""

@@ -1,4 +1,8 @@
-"""Turn promptfoo's tests into cases, and list what can't be carried over."""
+"""Turn promptfoo's tests into cases.
+
+A test's variables become the input, and its assertions become checks. A part that has no equal here is left behind and
+listed, never approximated.
+"""
 
 import itertools
 import re

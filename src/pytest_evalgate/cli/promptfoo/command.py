@@ -1,4 +1,7 @@
-"""Write the imported cases into a new file, and say what happened."""
+"""Write the imported cases into a new file, and say what happened.
+
+It never overwrites a file. Whatever couldn't be carried over is listed, so that no test is lost unnoticed.
+"""
 
 import json
 from pathlib import Path
@@ -6,7 +9,7 @@ from typing import NamedTuple
 
 from pytest_evalgate.cli.promptfoo.cases import Converter
 from pytest_evalgate.cli.promptfoo.files import PromptfooFiles
-from pytest_evalgate.project import locate as files
+from pytest_evalgate.project import locate
 from pytest_evalgate.project.case import Case
 from pytest_evalgate.project.loader import refuse_guessed_bans
 from pytest_evalgate.project.locate import find_project, nearest_pyproject
@@ -34,7 +37,7 @@ def import_promptfoo(source: Path, folder: Path) -> Imported:
     if not name or name in (*RESERVED_MARKERS, "critical"):  # it is the cases' category
         name = "promptfoo"
     target = root / "evals" / f"{name}.jsonl"
-    shown = files.relative_name(target, folder)
+    shown = locate.relative_name(target, folder)
     if target.exists():
         raise UsageError(f"{shown} exists already, and is left as it is. Rename or delete it, and import again.")
 
@@ -55,7 +58,7 @@ def import_promptfoo(source: Path, folder: Path) -> Imported:
     with target.open("x", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
         file.writelines(json.dumps(case, ensure_ascii=False) + "\n" for case in cases)
     lines += [f"Wrote {count(len(cases), 'case')} to {shown}."]
-    lines += _next_steps(settings, is_read=target in files.case_files(root, settings.cases))
+    lines += _next_steps(settings, is_read=target in locate.case_files(root, settings.cases))
     if settings.judge is None and any("rubric" in case for case in cases):
         lines.append("Set `judge` in [tool.evalgate] to have the rubrics answered.")
     return Imported(len(cases), lines)

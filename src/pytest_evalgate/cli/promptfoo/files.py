@@ -1,4 +1,7 @@
-"""Read the tests in a promptfoo config, or in a YAML, JSON, JSONL or CSV file of tests. Nothing is run or fetched."""
+"""Read the tests in a promptfoo config, or in a YAML, JSON, JSONL or CSV file of tests.
+
+A config may name scripts and addresses. None is run or fetched: importing a file must be as safe as reading it.
+"""
 
 import json
 import re

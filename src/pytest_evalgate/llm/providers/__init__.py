@@ -1,1 +1,1 @@
-"""The wire formats, one to a file. `registry.py` lists them."""
+"""Each provider's wire format. To add one, write a `WireFormat` and list it in `registry.py`."""

@@ -1,4 +1,7 @@
-"""Anthropic's Messages API: at Anthropic, on Amazon Bedrock and on Google Vertex AI."""
+"""Anthropic's Messages API: at Anthropic, on Amazon Bedrock and on Google Vertex AI.
+
+The body is the same in all three. Only the path, and where the model is named, differ.
+"""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,8 @@
-"""Amazon Bedrock's Converse API, and InvokeModel for models whose own format we don't read."""
+"""Amazon Bedrock's Converse API, and InvokeModel for models whose own format we don't read.
+
+The latter are still intercepted, so that their outages and the budget count. Claude through InvokeModel is in
+`anthropic.py`.
+"""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,7 @@
-"""Cohere's Chat API, versions 1 and 2."""
+"""Cohere's Chat API, versions 1 and 2.
+
+Cohere's SDK still has a client for each. Both can report an outage as the finish reason of a 200.
+"""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,7 @@
-"""Embeddings, from any of the providers."""
+"""Embeddings, from any of the providers.
+
+They are metered and replayed, but are auxiliary: one that succeeded doesn't show that a model answered the case.
+"""
 
 import re
 

@@ -1,4 +1,7 @@
-"""Google's Gemini API, at Google AI and on Vertex AI."""
+"""Google's Gemini API, at Google AI and on Vertex AI.
+
+The path names the model. A prompt that is blocked gets a 200 with no candidates, which counts as an answer.
+"""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,8 @@
-"""Ollama's own API."""
+"""Ollama's own API.
+
+Its paths are so plain that many apps use them for their own routes. So only the response shows whether a request was a
+model call.
+"""
 
 import json
 import re

@@ -1,4 +1,8 @@
-"""OpenAI's Chat Completions API, which many other providers and gateways also speak."""
+"""OpenAI's Chat Completions and Responses APIs.
+
+Many other providers and gateways speak these too, each with small differences, so the readers here accept more than
+OpenAI itself sends.
+"""
 
 import re
 from collections.abc import Iterable
@@ -34,7 +38,7 @@ class OpenAIChat(WireFormat):
         return super().requested_model(path, with_azure_deployment(path, body))
 
     def uses_server_state(self, model: str, body: Json) -> bool:
-        """These are for gateways and Azure. A preset is a stored prompt."""
+        """Gateways and Azure accept these fields, which name a prompt or data that they keep."""
         return any(body.get(name) for name in ("prompt", "prompt_id", "preset", "data_sources", "mcp_servers"))
 
     def is_answer(self, body: Json) -> bool:
@@ -119,7 +123,7 @@ def _text_of(message: Json) -> str:
 
 
 def _functions_in(message: Json) -> dict[object, Json]:
-    """By the index that ties a stream's pieces together."""
+    """A message's tool calls, by the index that ties the pieces of a stream together."""
     functions: dict[object, Json] = {}
     for position, call in enumerate(message.get("tool_calls") or ()):
         index = call.get("index")

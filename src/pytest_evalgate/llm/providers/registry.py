@@ -1,4 +1,8 @@
-"""Every wire format that is intercepted, and the providers' own hosts."""
+"""Every wire format that is intercepted, and the providers' own hosts.
+
+A new provider is added here. A format decides what is metered, at any host. The list of hosts decides only what is
+replayed by default.
+"""
 
 import re
 from functools import lru_cache

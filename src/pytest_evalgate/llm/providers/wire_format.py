@@ -1,4 +1,7 @@
-"""What every provider's wire format must be able to tell."""
+"""What every provider's wire format must be able to tell, and the three ways that streams are cut into events.
+
+A format joins a stream's events into the response that would have come without streaming. One reader then serves both.
+"""
 
 import base64
 import json
@@ -159,7 +162,7 @@ class WireFormat(ABC):
         return False
 
     def is_from_another_service(self, response: HttpResponse) -> bool:
-        """For a path that apps also use for their own routes: whether this shows that the request was no model call."""
+        """Whether the response shows that the request was no model call. Apps use some of these paths themselves."""
         return False
 
     @abstractmethod

@@ -1,1 +1,1 @@
-"""The HTTP libraries, one to a file. Each hands the app's model calls to the interceptor. `registry.py` lists them."""
+"""One adapter for each HTTP library. An adapter only converts requests and responses."""

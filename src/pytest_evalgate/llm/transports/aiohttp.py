@@ -46,7 +46,7 @@ def patches(interceptor: CallInterceptor, library: ModuleType) -> Iterator[Patch
             options["middlewares"] = (*theirs, middleware)
         elif interceptor.applies_here and may_call_a_model(method.upper(), str(str_or_url)):
             message = f"model calls on aiohttp {library.__version__} can't be intercepted. Upgrade it to 3.12 or later."
-            interceptor.services.stop.set(Stop(message))
+            interceptor.stop.set(Stop(message))
         return await original(session, method, str_or_url, **options)
 
     yield Patch(library.ClientSession, "_request", request)
@@ -104,7 +104,7 @@ class _AiohttpExchange:
         return response
 
     def _made_up_response(self, result: HttpResponse) -> Any:
-        """For a replay or a refusal. aiohttp has no public way to make one."""
+        """Make a response for a replay or a refusal. aiohttp has no public way to do that."""
         request = self._request
         arguments = {
             "writer": None,
@@ -162,7 +162,7 @@ def _reader_class(library: ModuleType) -> Any:
                 self.feed_data(chunk)
 
         def set_exception(self, *arguments: Any) -> None:
-            """That is how a response tells its content that it has been closed."""
+            """aiohttp calls this when the response is closed."""
             self._on_close()
             super().set_exception(*arguments)
 

@@ -44,7 +44,7 @@ def patches(interceptor: CallInterceptor, library: ModuleType) -> Iterator[Patch
                 f"{library.__name__} {library.__version__} has no `_transport_for_url`, so model calls can't "
                 "be metered, budgeted or replayed. Upgrade pytest-evalgate, or pin an older release of it."
             )
-            interceptor.services.stop.set(Stop(message))
+            interceptor.stop.set(Stop(message))
 
 
 def _intercepting(

@@ -1,4 +1,7 @@
-"""Every HTTP library that is intercepted. None is imported until the app imports it."""
+"""Every HTTP library that is intercepted.
+
+Each is patched once the app imports it, since importing them all here would slow down every run.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,4 +1,7 @@
-"""The one way into case files. It gives each case's fields under our names. Imports nothing heavy."""
+"""The one way into case files. It gives each case's fields under our names.
+
+Whatever the kind of file, the same cases come out, so moving them from one kind to another changes no digest.
+"""
 
 import re
 from collections.abc import Iterator

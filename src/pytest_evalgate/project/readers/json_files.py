@@ -1,4 +1,7 @@
-"""JSON Lines, with a message that names the cause for each usual way to get it wrong. Imports nothing heavy."""
+"""JSON Lines and JSON files.
+
+Most of this is messages: each usual way to get JSON wrong has one that names the cause and the fix.
+"""
 
 import json
 import re

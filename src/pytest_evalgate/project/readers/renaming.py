@@ -1,4 +1,7 @@
-"""Give a file's fields our names, as the `rename` and `extra` settings say."""
+"""Give a file's fields our names, as the `rename` and `extra` settings say.
+
+That lets a team keep the files that another tool wrote, unchanged.
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass

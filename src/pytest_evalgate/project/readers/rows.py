@@ -1,4 +1,7 @@
-"""From a file's bytes to its text."""
+"""What all readers share: the rows that they give, and the way from a file's bytes to its text.
+
+A bad line becomes a `BadRow` instead of an exception, so that one run can list every problem.
+"""
 
 import re
 from collections.abc import Iterator, Sequence

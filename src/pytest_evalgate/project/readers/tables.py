@@ -1,4 +1,8 @@
-"""A table of cases: which field each column is, and what value each cell's text stands for."""
+"""Tables as spreadsheets save them, and the cases in them.
+
+Any usual separator, a title above the header, and empty rows are all fine. An unknown column is refused, since it may
+be a misspelt check.
+"""
 
 import csv
 import io
@@ -43,7 +47,7 @@ class Table(NamedTuple):
     records: list[_Record]
 
     def rows(self, names: Sequence[str], skipping: Collection[str] = ()) -> Iterator[Row | BadRow]:
-        """With these names for the columns, and without the empty cells."""
+        """The rows, with these names for the columns, and without their empty cells."""
         for line, cells in self.records:
             fields = {}
             strays = []
@@ -223,6 +227,8 @@ def _items(text: str, may_be_objects: bool = False) -> Any:
 def _banned_phrases(text: str) -> Any:
     """Read as one phrase, a list such as `peanut, walnut` would ban neither."""
     phrases = _items(text)
+    if isinstance(phrases, list) and not text.startswith("[") and any(line.endswith((",", ";")) for line in phrases):
+        phrases = " ".join(phrases)  # a list with separators, which was broken into lines
     is_pythons_list = text.startswith("['")  # which has a message of its own
     if isinstance(phrases, str) and _MAYBE_A_SEPARATOR.search(phrases) and not is_pythons_list:
         several = [part.strip() for part in _MAYBE_A_SEPARATOR.split(phrases) if part.strip()]
