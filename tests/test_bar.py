@@ -54,8 +54,8 @@ def test_a_reason_for_an_edit_does_not_excuse_a_lower_score_and_the_printed_comm
     branch.record(**printed_options(run))
     run = branch.gate(base="base")
     assert run.ending == ("pass", 0)
-    assert "faq scored 100.00 at base, and 70.00 now" in branch.read(".evalgate/eval_summary.md")
-    assert "Against 100.00 at base: -30.00" in run.words
+    assert "the baseline has faq at 100.00 at base, and 70.00 here" in branch.read(".evalgate/eval_summary.md")
+    assert "Overall change against the baseline: +0.00" in run.words
 
 
 def test_a_reason_excuses_only_the_cases_and_settings_that_it_was_given_for(branch):
@@ -130,11 +130,15 @@ def test_a_files_own_critical_field_can_stay_among_the_extra_ones(app):
 def test_reports_give_the_limit_that_applied_and_what_would_tighten_it(branch):
     branch.script({f"faq-{n}": ["ok", "no"] for n in range(20)})
     run = branch.record(accept="a smaller model")
-    assert "flaky cases widen the overall limit from 1 to 2.62 points" in run.words
-    assert "To tighten them, fix the flakiest cases (faq-0, faq-1, faq-10 and 17 more)" in run.words
+    assert "widen" not in run.words
     run = branch.gate(base="base")
     assert (round(run.data["overall"]["limit"], 2), run.data["categories"]["faq"]["limit"]) == (2.62, 10)
-    assert "widen the overall limit" in branch.read(".evalgate/eval_summary.md")
+    assert "widen" not in run.words
+    branch.script({f"faq-{n}": ["no", "ok"] for n in range(20)} | {"faq-98": "no", "faq-99": "no"})
+    run = branch.gate()
+    assert (run.status, "over its limit of 1. Flaky cases widen that limit" in run.words) == (0, True)
+    assert "To tighten it, fix the flakiest cases (faq-0, faq-1, faq-10 and 17 more)" in run.words
+    branch.script({f"faq-{n}": ["ok", "no"] for n in range(20)})
     branch.settings(max_overall_drop=1)
     assert "A written limit is below the noise" in branch.record().words
     assert branch.gate().data["overall"]["limit"] == 1

@@ -17,7 +17,7 @@ def test_wording_may_vary_but_outcomes_may_not(app):
     assert "allergy-0 | 8/9 | 3 | within a run" in app.cli("flakes").words
 
 
-def test_adding_a_case_changes_one_line_and_the_totals(app):
+def test_adding_a_case_changes_one_line(app):
     cases = app.shop()
     before = app.read("evals/baseline.json").splitlines()
     app.cases(cases + rows("cakes", 1))
@@ -25,16 +25,15 @@ def test_adding_a_case_changes_one_line_and_the_totals(app):
     run = app.record()
     assert (set(run.asked), "added 1 case: cakes-0" in run.out) == ({"cakes-0"}, True)
     changed = set(app.read("evals/baseline.json").splitlines()) - set(before)
-    assert sorted(line.split('"')[1] for line in changed) == ["cakes-0", "suite_hash"]
+    assert sorted(line.split('"')[1] for line in changed) == ["cakes-0"]
 
 
 @pytest.mark.parametrize(
     ("damage", "said"),
     [
-        (lambda text: text.replace('"passes": 5', '"passes": 0', 1), "edited by hand"),
         (lambda text: text.replace('"attempts": 5', '"attempts": 0'), "edited by hand"),
         (lambda text: f"<<<<<<< ours\n{text}=======\n", "merge conflict"),
-        (lambda text: text.replace('"format": 2', '"format": 99'), "newer pytest-evalgate"),
+        (lambda text: text.replace('"format": 3', '"format": 99'), "newer pytest-evalgate"),
         (lambda text: "[1]", "not a pytest-evalgate baseline"),
     ],
 )

@@ -18,6 +18,7 @@ from pytest_evalgate.runner.context import cache_epoch
 from pytest_evalgate.store.baseline_file import format_baseline, parse_baseline, parse_rulings
 from pytest_evalgate.store.database import Database, ResponseCache, attempt_key
 from pytest_evalgate.store.history import History
+from pytest_evalgate.store.migrations import migrate_baseline
 
 
 def stored_by(version, app):
@@ -126,7 +127,10 @@ def test_a_failure_that_format_1_remembered_still_stands(format_1):
 def test_format_2_opens_whole(app):
     stored_by(2, app)
     written = app.read("evals/baseline.json")
-    assert json.loads(format_baseline(baseline_of(app), parse_rulings(written.encode()))) == json.loads(written)
+    migrated = json.loads(format_baseline(baseline_of(app), parse_rulings(written.encode())))
+    assert migrated["cases"] == json.loads(written)["cases"] | {"": None}
+    assert migrated["models"] == json.loads(written)["models"]
+    assert migrated["accepted"] == [{"kind": "cache", "reason": "a first reason", "date": "2027-01-02"}]
     assert "would stop" not in app.plan()
     stored = app.cli("verdict")
     assert (stored.ending, stored.data["judged"]) == (("flaky", 1), {"score": 100, "baseline": 100})
@@ -139,3 +143,31 @@ def test_format_2_opens_whole(app):
         )
         key, request = database.read("SELECT attempt, request FROM replies")[0]
         assert ResponseCache(database, days=36_500).get(key, request).seconds > 0
+
+
+@pytest.mark.parametrize(
+    ("sentence", "expected"),
+    [
+        (
+            "edited 2 cases: a, b",
+            [{"kind": "edited", "case": "a"}, {"kind": "named", "case": "a"}, {"kind": "edited", "case": "b"}],
+        ),
+        ("took `critical` off 1 case: b", [{"kind": "not-critical", "case": "b"}]),
+        ("faq is no longer critical", [{"kind": "setting", "subject": "faq: critical"}]),
+        (
+            "faq: max_drop 5 -> 7.5",
+            [{"kind": "setting", "subject": "faq: max_drop", "before": "5", "after": "7.5", "size": "0"}],
+        ),
+        (
+            "faq score 99.00 -> 97.50 on 1,200 cases",
+            [{"kind": "score", "subject": "faq", "before": "99.00", "after": "97.50", "size": "1200"}],
+        ),
+        ("stopped asking for big", [{"kind": "model", "subject": "big", "size": "0"}]),
+        ("something else", [{"kind": "nothing", "subject": "something else", "size": "0"}]),
+    ],
+)
+def test_what_an_old_reason_waived_becomes_fields(sentence, expected):
+    given = {"reason": "a is harder", "date": "2027-01-02"}
+    written = {"accepted": [given | {"waived": [sentence]}], "cases": {"a": {"category": "faq"}}}
+    migrate_baseline(written, 2)
+    assert written["accepted"] == [given | waiver for waiver in expected]

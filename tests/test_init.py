@@ -119,3 +119,16 @@ def test_on_windows_another_drive_keeps_its_whole_path_and_commands_have_double_
         '"D:/my app/cases.jsonl"',
         "evals/a.jsonl::b",
     )
+
+
+def test_init_fits_the_repositorys_branch_projects_and_prompt_folders(app):
+    app.write("services/bot/src/bot/prompts/system.md", "Be brief.")
+    app.commit()
+    app.git("branch", "-m", "trunk")
+    top = app.root
+    app.root = top / "services/bot"
+    assert 'require the check "gate-services-bot"' in app.cli("init").words
+    workflow = (top / ".github/workflows/evalgate-services-bot.yml").read_text()
+    assert ("branches: [trunk]" in workflow, "\n  gate-services-bot:" in workflow) == (True, True)
+    owned = [line.split()[0] for line in (top / ".github/CODEOWNERS").read_text().splitlines()[1:]]
+    assert [path for path in owned if "prompts" in path] == ["/services/bot/src/bot/prompts/"]

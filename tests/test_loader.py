@@ -11,7 +11,7 @@ from support.loading import digests, load, refusal
 
 from pytest_evalgate import Case
 from pytest_evalgate.cli import main as cli
-from pytest_evalgate.project.digest import case_digest
+from pytest_evalgate.project.digest import case_meaning, fingerprint
 from pytest_evalgate.project.names import one_typo_apart, singular_and_plural
 from pytest_evalgate.project.readers.json_files import MAX_LINE_BYTES
 from pytest_evalgate.pytest_plugin.arguments import wanted_markers
@@ -295,3 +295,7 @@ def test_the_hash_counts_repeated_tool_calls_and_the_reply_field():
     assert (
         len({case_digest(once, {}), case_digest(twice, {}), case_digest(once, {}, ""), case_digest(once, {}, "a")}) == 4
     )
+
+
+def case_digest(*arguments):
+    return fingerprint(case_meaning(*arguments))

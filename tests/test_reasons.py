@@ -51,8 +51,9 @@ def test_rule_category_and_command(find, expected):
 
 def test_a_run_with_no_call_is_told_to_check_the_key_or_give_a_reason():
     adding_a_case = reasons(plan=METERED, kind="update", cases=CASES | suite(new=1), selected=("new-0",))
-    for (reason,) in (reasons(plan=METERED), adding_a_case):
-        assert (reason.fix.startswith("Check the API key"), reason.fix.endswith("say why:")) == (True, True)
+    assert adding_a_case == []
+    (reason,) = reasons(plan=METERED)
+    assert (reason.fix.startswith("Check the API key"), reason.fix.endswith("say why:")) == (True, True)
 
 
 def test_the_critical_count_leaves_out_cases_with_no_pass():

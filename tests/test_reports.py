@@ -113,8 +113,7 @@ def test_notes_say_when_a_suite_cannot_support_its_limit():
     cases = suite(hours=100)
     assert notes(cases) == ""
     flaky = {name: {"passes": 3} for name in failing("hours", 9)}
-    assert "overall 1.82. To tighten them" in notes(cases, changed=flaky)
-    assert "set samples = 17 for about 1" in notes(cases, changed=flaky)
+    assert notes(cases, changed=flaky) == ""  # a widened limit decided nothing
     assert "below the noise" in notes(cases, replace(POLICY, max_overall_drop=1.5), flaky)
     assert notes(cases, replace(POLICY, max_overall_drop=2), flaky) == ""
 
@@ -208,10 +207,9 @@ def test_a_drop_that_was_not_sampled_further_is_not_called_ok(app):
     app.settings(critical=["allergy"])
     app.cases(rows("allergy", 1) + rows("hours", 9))
     app.record()
-    first_rule = app.report.score_rows[-1].rule
     app.script({"allergy-0": "no"})
     app.gate()
-    assert app.report.score_rows[-1][3:] == (first_rule, "undecided")
+    assert app.report.score_rows[-1].verdict == "undecided"
 
 
 def test_a_failure_in_an_earlier_turn_shows_that_turns_reply(app):

@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.values import MODELS, POLICY, TODAY, baseline, failing, run_plan, sampled, suite
 
+from pytest_evalgate.gate import update
 from pytest_evalgate.gate.attempt import Call, Tokens
-from pytest_evalgate.gate.baseline import Acceptance, CaseBaseline, Cost
+from pytest_evalgate.gate.baseline import CaseBaseline, Cost, Waiver
 from pytest_evalgate.gate.policy import CategoryLimits
 from pytest_evalgate.gate.sampling import Batch, next_batch
 from pytest_evalgate.gate.statistics import Tally, pass_rate
-from pytest_evalgate.gate.update import cases_to_measure
 from pytest_evalgate.gate.verdict import decide
 
 CASES = suite(allergy=2, hours=188, tone=10)
@@ -223,7 +223,9 @@ def test_a_reason_records_a_lower_score_with_what_it_waived():
     new = updated(failing("hours", 5), accept="shorter").new_baseline
     assert (new.score, new.commit) == (97.5, "new")
     assert new.accepted == (
-        Acceptance("shorter", TODAY, ("overall score 99.00 -> 97.50 on 200 cases", HOURS_FELL, "stored replies")),
+        Waiver("score", "shorter", TODAY, subject="overall", before=99, after=97.5, size=200),
+        Waiver("score", "shorter", TODAY, subject="hours", before=98.94, after=97.34, size=188),
+        Waiver("cache", "shorter", TODAY),
     )
 
 
@@ -252,7 +254,9 @@ def test_adding_a_case_lifting_a_quarantine_and_tightening_need_no_reason():
     assert updated({"new-0": "f"}, CASES | suite(new=1)).new_baseline.cases["new-0"].passes == 0
     assert updated({}, policy=replace(POLICY, repeat=4)).new_baseline.policy.repeat == 4
     assert updated({}, policy=replace(POLICY, repeat=2)).name == "policy-loosened"
-    old = replace(baseline(CASES, changed={"allergy-0": {"quarantine": TODAY}}), accepted=(Acceptance("q", TODAY, ()),))
+    old = replace(
+        baseline(CASES, changed={"allergy-0": {"quarantine": TODAY}}), accepted=(Waiver("cache", "q", TODAY),)
+    )
     plan = run_plan(CASES, "update", baseline=old, selected=cases_to_measure(old, CASES, POLICY))
     new = decide(sampled(plan)).new_baseline
     assert (plan.selected, new.cases["allergy-0"].quarantine, new.accepted) == (("allergy-0",), None, old.accepted)
@@ -337,10 +341,14 @@ def test_an_update_records_a_quarantine_and_keeps_the_models_that_it_did_not_mea
     plan = run_plan(cases, "update", baseline=old, selected=cases_to_measure(old, cases, POLICY), accept="vague")
     new = decide(sampled(plan, tokens=7)).new_baseline
     assert (new.cases["allergy-0"].quarantine, new.models) == (TODAY, MODELS)
-    assert new.accepted[0].waived == ("quarantined 1 case: allergy-0",)
+    assert [(waiver.kind, waiver.case) for waiver in new.accepted] == [("quarantined", "allergy-0")]
 
 
 def test_a_first_update_adds_every_case_and_waives_none():
     verdict = decide(sampled(run_plan(suite(hours=2), "update", baseline=None, accept="first")))
-    assert [change.describe(limit=1) for change in verdict.changes] == ["added 2 cases: hours-0 and 1 more"]
-    assert verdict.new_baseline.accepted[0].waived == ("stored replies",)
+    assert [change.describe() for change in verdict.changes] == ["added 2 cases: hours-0, hours-1"]
+    assert [waiver.kind for waiver in verdict.new_baseline.accepted] == ["cache"]
+
+
+def cases_to_measure(old, cases, policy, accept=""):
+    return update.cases_to_measure(run_plan(cases, "update", policy, baseline=old, accept=accept))

@@ -11,8 +11,9 @@ from pydantic import TypeAdapter
 from support.files import REPOSITORY
 from support.values import POLICY, TODAY, baseline, failing, run_plan, sampled, suite
 
+from pytest_evalgate.gate.accepted_reasons import waivers_for
 from pytest_evalgate.gate.attempt import Call, Outcome, Tokens
-from pytest_evalgate.gate.baseline import Acceptance
+from pytest_evalgate.gate.baseline import Waiver
 from pytest_evalgate.gate.evidence import Evidence, RunSummary
 from pytest_evalgate.gate.plan import BaseRef, EarlierFailure, Estimate, estimate
 from pytest_evalgate.gate.policy import CategoryLimits
@@ -144,15 +145,15 @@ def test_a_looser_policy_blocks_and_a_stricter_one_does_not(looser, message):
 
 
 def test_a_baseline_weaker_than_the_bases_needs_a_new_reason():
-    old = Acceptance("old", TODAY, ())
+    old = Waiver("cache", "old", TODAY)
     base = BaseRef("main", replace(GATE.baseline, accepted=(old,)), POLICY)
     weaker = replace(baseline(CASES, changed={"hours-0": {"passes": 0}}), accepted=(old,))
     assert messages(run_plan(CASES, baseline=weaker, base=base)) == [
         "weaker than at main, with no reason for it: overall score 100.00 -> 99.50 on 200 cases",
         "weaker than at main, with no reason for it: hours score 100.00 -> 99.44 on 178 cases",
     ]
-    waived = ("overall score 100.00 -> 99.50", "hours score 100.00 -> 99.44")
-    excused = replace(weaker, accepted=(old, Acceptance("new", TODAY, waived)))
+    changes = run_plan(CASES, baseline=weaker, base=base).changes_since_base
+    excused = replace(weaker, accepted=(old, *waivers_for(changes, "new", TODAY)))
     assert ending(run_plan(CASES, baseline=excused, base=base))[0] == "pass"
     stricter = replace(base, policy=replace(POLICY, repeat=4))
     assert ending(run_plan(CASES, base=stricter)) == ("policy-loosened", 1, ["base"])
@@ -196,7 +197,9 @@ def test_no_call_where_the_baseline_had_them_makes_every_attempt_an_error():
     assert ending(replace(plan, kind="update", accept="it needs no model now"))[1] == 0
     assert ending(plan, dict.fromkeys(CASES, "e"))[2] == ["errors"]
     added = replace(plan, kind="update", cases=CASES | suite(new=1), selected=("new-0",))
-    assert [ending(replace(added, accept=reason))[1] for reason in ("", "needs no model")] == [75, 0]
+    fails = dict.fromkeys(added.selected, "f")
+    assert [ending(replace(added, accept=reason), fails)[1] for reason in ("", "needs no model")] == [75, 0]
+    assert ending(added)[1] == 0
     assert ending(replace(plan, kind="focused"))[1] == 0
 
 

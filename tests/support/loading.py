@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_evalgate.project.digest import case_digest
+from pytest_evalgate.project.digest import case_meaning, fingerprint
 from pytest_evalgate.project.loader import load_suite
 from pytest_evalgate.project.settings import load_settings
 from pytest_evalgate.util.errors import UsageError
@@ -29,4 +29,4 @@ def refusal(files, **table):
 
 
 def digests(suite):
-    return {name: case_digest(entry.case, defaultdict(str)) for name, entry in suite.entries.items()}
+    return {name: fingerprint(case_meaning(entry.case, defaultdict(str))) for name, entry in suite.entries.items()}

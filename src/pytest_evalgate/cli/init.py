@@ -4,6 +4,7 @@ It fills in the files in `templates/` to fit the project. It never overwrites an
 """
 
 import json
+import re
 import shlex
 import sys
 import tomllib
@@ -19,6 +20,11 @@ from pytest_evalgate.util.errors import UsageError
 INSTALL_COMMANDS = {"pip": "pip install", "poetry": "pipx install poetry && poetry install"}
 
 
+_PROMPT_FOLDER = re.compile(
+    r"(?![.]|.*(site-packages|node_modules)/)([^/]+/)*?([\w-]+[_-])?prompts?([_-]\w+)?/", re.IGNORECASE
+)
+
+
 class _Template(Template):
     """Workflows are full of dollar signs."""
 
@@ -29,8 +35,14 @@ def template(name: str) -> str:
     return (Path(__file__).with_name("templates") / f"{name}.in").read_text(encoding="utf-8")
 
 
-def workflow(dependencies: Dependencies, folder: str) -> str:
-    return template("workflow.yml") + gate_job(dependencies, folder)
+def workflow(dependencies: Dependencies, folder: str, default_branch: str = "main") -> str:
+    branch = default_branch if re.fullmatch(r"[a-z][\w./-]*", default_branch) else json.dumps(default_branch)
+    return _Template(template("workflow.yml")).substitute(branch=branch) + gate_job(dependencies, folder)
+
+
+def _check_name(folder: str) -> str:
+    """A required check is known by its name alone, so each project in a repository needs its own."""
+    return re.sub(r"[^\w-]", "-", "-".join(["gate", *Path(folder).parts]), flags=re.ASCII)
 
 
 def gate_job(dependencies: Dependencies, folder: str = "") -> str:
@@ -39,6 +51,7 @@ def gate_job(dependencies: Dependencies, folder: str = "") -> str:
     if "AWS_BEARER_TOKEN_BEDROCK" in dependencies.keys:
         keys.append("AWS_DEFAULT_REGION: ${{ vars.AWS_REGION || 'us-east-1' }}")
     return _Template(template("gate-job.yml")).substitute(
+        check=_check_name(folder),
         project=json.dumps(folder.rstrip("/")) if folder else ".",
         set_up=_set_up_steps(dependencies).rstrip(),
         keys="\n          ".join(keys),
@@ -63,7 +76,6 @@ def _run_prefix(dependencies: Dependencies) -> str:
     return ""
 
 
-OWNED_PATHS = ("prompts/", "evals/", "pyproject.toml")
 SETTINGS = """\
 [tool.evalgate]
 target = "evals.target:answer"  # "package.module:function": takes a case's input, returns the reply
@@ -89,8 +101,10 @@ def add_to_project(root: Path) -> Iterator[str]:
     folder = git.folder_in_repository(root)
     repository = git.top_folder(root)
     workflow_name = "-".join(["evalgate", *Path(folder).parts])
-    owned = _owned_patterns(folder)
-    new_files[repository / f".github/workflows/{workflow_name}.yml"] = workflow(dependencies, folder)
+    owned = _owned_patterns(root, folder)
+    new_files[repository / f".github/workflows/{workflow_name}.yml"] = workflow(
+        dependencies, folder, git.default_branch(root)
+    )
     new_files[_codeowners_path(repository)] = _codeowners(owned)
 
     for path, text in new_files.items():
@@ -100,7 +114,8 @@ def add_to_project(root: Path) -> Iterator[str]:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, encoding="utf-8")
             yield f"created  {relative_name(path, root)}"
-    yield template("steps.txt").format(owned=" ".join(owned), keys=" ".join(dependencies.keys)).rstrip()
+    steps = template("steps.txt")
+    yield steps.format(owned=" ".join(owned), check=_check_name(folder), keys=" ".join(dependencies.keys)).rstrip()
     if not dependencies.lists_the_plugin:
         place = "requirements.txt" if dependencies.tool == "pip" else "the dev dependencies"
         yield f"  6. So that the workflow can install it, add this to {place}:"
@@ -126,8 +141,11 @@ def _append_settings(pyproject: Path, content: bytes, settings: str) -> None:
         file.write(addition.encode())
 
 
-def _owned_patterns(folder: str) -> list[str]:
-    patterns = [f"/{folder}{path}".replace(" ", "\\ ") for path in OWNED_PATHS]
+def _owned_patterns(root: Path, folder: str) -> list[str]:
+    files = git.tracked_files(root) | git.untracked_files(root) or {f"{path.name}/" for path in root.glob("*/")}
+    prompt_folders = {match[0] for name in files if not name.startswith("..") and (match := _PROMPT_FOLDER.match(name))}
+    paths = [*sorted(path for path in prompt_folders if not path.startswith("evals/")), "evals/", "pyproject.toml"]
+    patterns = [f"/{folder}{path}".replace(" ", "\\ ") for path in paths]
     return [*patterns, "/.github/"]
 
 

@@ -1,99 +1,102 @@
-"""Check the reasons given with `--evalgate-accept`.
+"""What a reason given with `--evalgate-accept` waives, and which changes are left with no excuse.
 
 A reason excuses only the changes that the baseline lists beside it. Otherwise a reason for fixing a typo would also
 excuse a lower score.
 """
 
+import datetime
 import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from pytest_evalgate.gate.baseline import Acceptance, Baseline
-from pytest_evalgate.gate.changes import Change, changes_since_base, edited_and_failing
-from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.baseline import Baseline, Waiver
+from pytest_evalgate.gate.edits import ADDED, EDITED, REMOVED, Change
 
-CACHE_CLEARED = "stored replies"  # how the baseline file lists it among the things that a reason waived
 ROUNDING = 0.01  # points: two scores, each written with two decimals
-
-# As `Change.describe` writes them. Format 1 didn't give the number of cases.
-_FIGURES = re.compile(r"(?P<subject>.+) (?P<old>[\d.e+-]+) -> (?P<new>[\d.e+-]+)( on (?P<cases>[\d,]+) cases?)?")
-_CASES = re.compile(r"(?P<what>.+?) [\d,]+ cases?: (?P<names>.+)")
 
 Stretch = tuple[float, float]  # from the lower figure to the higher
 
 
-def waived_text(changes: Iterable[Change]) -> list[str]:
-    return [change.describe(limit=len(change.cases)) for change in changes if change.lowers_bar]
-
-
-def reasons_since_base(plan: RunPlan, baseline: Baseline | None) -> list[Acceptance]:
-    if plan.base is None or baseline is None:
-        return []
-    return [entry for entry in baseline.accepted if entry not in plan.base.baseline.accepted]
-
-
-def unexcused_since_base(plan: RunPlan, baseline: Baseline | None) -> list[Change]:
-    """The ways in which this baseline is weaker than the base's, and that no new reason was given for."""
-    reasons = reasons_since_base(plan, baseline)
-    waived: list[str] = []
-    for entry in reasons:
-        waived += entry.waived
-
-    unexcused = []
-    for change in changes_since_base(plan, baseline):
-        if not change.lowers_bar or change.describe() in waived:
+def waivers_for(changes: Iterable[Change], reason: str, date: datetime.date) -> Iterator[Waiver]:
+    """Any reason waives a change, unless the change is one that a reason must name."""
+    for change in changes:
+        if change.needs is None or change.needs == "named":
             continue
+        for case in change.cases or [""]:
+            yield Waiver(change.needs, reason, date, case, change.subject, change.before, change.after, change.size)
+
+
+def named_cases(reason: str, changes: Iterable[Change], old: Baseline, new: Baseline) -> Iterator[str]:
+    """The new, edited and removed cases that the reason names."""
+    for change in changes:
+        if change.what not in (ADDED.what, EDITED.what, REMOVED.what):
+            continue
+        for name in change.cases:
+            case = new.cases.get(name) or old.cases[name]
+            if names_case(reason, name, case.category):
+                yield name
+
+
+def with_waivers(baseline: Baseline, waivers: Iterable[Waiver]) -> Baseline:
+    """A case keeps only its latest waiver of each kind, so that its line stays short."""
+    numbers: dict[tuple[str, str], int] = defaultdict(int)
+    for old in baseline.accepted:
+        if old.case:
+            numbers[old.case, old.kind] = max(numbers[old.case, old.kind], old.number)
+    added = [replace(waiver, number=numbers[waiver.case, waiver.kind] + 1) for waiver in waivers]
+    replaced = {(waiver.case, waiver.kind) for waiver in added if waiver.case}
+    kept = [waiver for waiver in baseline.accepted if (waiver.case, waiver.kind) not in replaced]
+    return replace(baseline, accepted=(*kept, *added))
+
+
+def unexcused(changes: Iterable[Change], waivers: Sequence[Waiver]) -> list[Change]:
+    """The changes that lower the bar, less what these waivers excuse."""
+    left = []
+    for change in changes:
+        if change.needs is None:
+            continue
+        # A case that was removed and then written anew is an edited one by now.
+        kinds = ("edited", "removed") if change.needs == "edited" else (change.needs,)
+        matching = [waiver for waiver in waivers if waiver.kind in kinds and waiver.subject == change.subject]
         if change.cases:
-            others = _cases_not_waived(change, waived)
+            waived = {waiver.case for waiver in matching}
+            others = tuple(name for name in change.cases if name not in waived)
             if others:
-                unexcused.append(replace(change, cases=others))
-        elif not _figures_are_waived(change, waived):
-            unexcused.append(change)
-    return unexcused
+                left.append(replace(change, cases=others))
+        elif not _is_waived(change, matching):
+            left.append(change)
+    return left
 
 
-def _cases_not_waived(change: Change, waived: Sequence[str]) -> tuple[str, ...]:
-    names: set[str] = set()
-    for text in waived:
-        match = _CASES.fullmatch(text)
-        if match and match["what"] == change.what:
-            names.update(match["names"].split(", "))
-    return tuple(name for name in change.cases if not names.issuperset(name.split(", ")))  # an id may hold a comma
-
-
-def _figures_are_waived(change: Change, waived: Sequence[str]) -> bool:
+def _is_waived(change: Change, waivers: Sequence[Waiver]) -> bool:
     """Several reasons may each have waived a stretch of the way."""
-    asked = _FIGURES.fullmatch(change.what)
-    if asked is None:
-        return False
-    steps = [match for match in map(_FIGURES.fullmatch, waived) if match and match["subject"] == asked["subject"]]
+    if change.after is None:
+        return any(waiver.after is None for waiver in waivers)
+    steps = [waiver for waiver in waivers if waiver.after is not None]
     if not steps:
         return False
-    if not asked["cases"]:  # a setting, or a cost
-        low, high = _stretch(asked)
-        return _covered((low, high), [_stretch(step) for step in steps], slack=0) >= (high - low) * (1 - 1e-9)
+    if not change.size:  # a setting, or a cost
+        low, high = _stretch(change)
+        return _covered((low, high), [_stretch(step) for step in steps], slack=0) >= (high - low) * (1 - 1e-5)
 
     # Scores are compared in failing cases, since removing cases makes each of the others worth more points.
-    cases = _size(asked, 0)
+    cases = change.size
     stretches = [_in_failing_cases(step, cases) for step in steps]
-    added_or_removed = max(abs(_size(step, cases) - cases) for step in steps)  # any of which may have been failing
-    covered = _covered(_in_failing_cases(asked, cases), stretches, slack=added_or_removed)
+    added_or_removed = max(abs((step.size or cases) - cases) for step in steps)  # any of which may have been failing
+    covered = _covered(_in_failing_cases(change, cases), stretches, slack=added_or_removed)
     rounding = 2 * ROUNDING * len(steps) * (cases + added_or_removed)
     return change.excess_drop * cases <= 100 * covered + rounding
 
 
-def _stretch(figures: re.Match[str]) -> Stretch:
-    low, high = sorted([float(figures["old"]), float(figures["new"])])
+def _stretch(figures: Change | Waiver) -> Stretch:
+    low, high = sorted([figures.before or 0, figures.after or 0])
     return low, high
 
 
-def _size(figures: re.Match[str], default: int) -> int:
-    return int(figures["cases"].replace(",", "")) if figures["cases"] else default
-
-
-def _in_failing_cases(figures: re.Match[str], default_size: int) -> Stretch:
+def _in_failing_cases(figures: Change | Waiver, default_size: int) -> Stretch:
     low, high = _stretch(figures)
-    size = _size(figures, default_size)
+    size = figures.size or default_size
     return (100 - high) * size / 100, (100 - low) * size / 100
 
 
@@ -112,16 +115,6 @@ def _covered(asked: Stretch, waived: Sequence[Stretch], slack: float) -> float:
     return covered
 
 
-def unnamed_failures_since_base(plan: RunPlan) -> list[str]:
-    """The edited cases that passed at the base and are recorded as failing, but that no new reason names."""
-    if plan.base is None or plan.baseline is None or plan.baseline.has_format_1_scores:
-        return []
-    reasons = " ".join(entry.reason for entry in reasons_since_base(plan, plan.baseline))
-    cases = plan.baseline.cases
-    failing = edited_and_failing(plan.base.baseline.cases, cases)
-    return [name for name in failing if not names_case(reasons, name, cases[name].category)]
-
-
 def names_case(reason: str, case_id: str, category: str) -> bool:
     """Whether the reason holds the id, or `category:NAME`, as a whole word."""
     return _has_word(reason, case_id) or _has_word(reason.lower(), f"category:{category}")
@@ -129,4 +122,4 @@ def names_case(reason: str, case_id: str, category: str) -> bool:
 
 def _has_word(text: str, word: str) -> bool:
     """`faq-1` is not in `faq-19`, `faq-1-b` or `faq-1.2`, but it may end a sentence."""
-    return re.search(rf"(?<![\w-])(?<!\w[./]){re.escape(word)}(?![\w-])(?![./]\w)", text) is not None
+    return word in text and re.search(rf"(?<![\w-])(?<!\w[./]){re.escape(word)}(?![\w-])(?![./]\w)", text) is not None

@@ -170,6 +170,10 @@ class Attempt:
         return seconds
 
     @property
+    def was_replayed(self) -> bool:
+        return self.answers > 0 and all(call.replayed for call in self.calls if call.is_answer)
+
+    @property
     def answers(self) -> int:
         """How many of its model calls were answered."""
         return sum(call.is_answer for call in self.calls)

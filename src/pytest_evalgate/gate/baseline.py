@@ -5,11 +5,12 @@ It holds counts and hashes but no replies, since it is kept in git. Its field na
 
 import datetime
 import hashlib
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from pytest_evalgate.gate.attempt import Price, Tokens
 from pytest_evalgate.gate.policy import Policy
@@ -50,6 +51,13 @@ class Cost:
     spread: float | None = None  # the standard deviation of the attempts' cost, as a share of their mean
 
 
+class CaseName(NamedTuple):
+    """The two parts of a case that may change without making it another case."""
+
+    id: str
+    category: str
+
+
 @dataclass(frozen=True, slots=True)
 class CaseBaseline:
     """How one case did when it was recorded."""
@@ -68,6 +76,7 @@ class CaseBaseline:
     samples: int = 0  # for a flaky case: the attempts after which the update chose to take more
     marked_critical: bool = False  # by its own `critical` field
     cost: Cost | None = None  # None if it made no call and took no time, and in format 1
+    renamed_from: CaseName | None = None  # what the file still calls it
 
     @property
     def tally(self) -> Tally:
@@ -89,13 +98,29 @@ class ModelUse:
     price: Price | None = None
 
 
-@dataclass(frozen=True)
-class Acceptance:
-    """A reason that was given with `--evalgate-accept`, and what it excused."""
+WaiverKind = Literal[
+    # These are about one case.
+    "edited", "removed", "quarantined", "not-critical", "looser-limit", "no-calls", "crashes", "named",
+    # These have a subject, and some have figures.
+    "setting", "score", "cost", "model", "base",
+    "cache",  # the reason cleared the response cache
+    "nothing",  # no change needed the reason
+]  # fmt: skip
 
+
+@dataclass(frozen=True)
+class Waiver:
+    """One thing that a reason, given with `--evalgate-accept`, excused."""
+
+    kind: WaiverKind
     reason: str
     date: datetime.date
-    waived: tuple[str, ...]
+    case: str = ""
+    subject: str = ""  # a setting, a score, a unit of cost, a model, or the version of a base that can't be read
+    before: float | None = None
+    after: float | None = None
+    size: int = 0  # the cases that a score is of; format 1 didn't say
+    number: int = 1  # a case keeps only its latest waiver of each kind, and this tells two alike apart
 
 
 @dataclass(frozen=True)
@@ -106,13 +131,20 @@ class Baseline:
     cases: dict[str, CaseBaseline]
     commit: str | None = None
     models: dict[str, ModelUse] = field(default_factory=dict)
-    accepted: tuple[Acceptance, ...] = ()
+    accepted: tuple[Waiver, ...] = ()
     requested_models: tuple[str, ...] = ()  # as the requests name them; `models` has the responses' names
     has_format_1_scores: bool = False  # until an update measures everything
 
     def is_critical(self, name: str) -> bool:
         case = self.cases[name]
         return (case.marked_critical or case.category in self.policy.critical) and case.quarantine is None
+
+    def waivers_since(self, old: "Baseline | None") -> list[Waiver]:
+        return list((Counter(self.accepted) - Counter(old.accepted if old else ())).elements())
+
+    @property
+    def cache_reasons(self) -> list[str]:
+        return [waiver.reason for waiver in self.accepted if waiver.kind == "cache"]
 
     @cached_property
     def score(self) -> Fraction:

@@ -8,16 +8,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from pytest_evalgate.gate.accepted_reasons import names_case, unexcused_since_base, unnamed_failures_since_base
 from pytest_evalgate.gate.attempt import Attempt, Outcome, models_asked
-from pytest_evalgate.gate.baseline import Baseline
-from pytest_evalgate.gate.changes import case_changes, edited_and_failing, policy_changes
-from pytest_evalgate.gate.cost import change_in_run
+from pytest_evalgate.gate.changes import NOW_FAILING
+from pytest_evalgate.gate.edits import Change
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.hidden_errors import HiddenError, may_hide_an_error
 from pytest_evalgate.gate.plan import EarlierFailure, RunPlan, estimate
+from pytest_evalgate.gate.policy import CLEARING_ATTEMPTS
+from pytest_evalgate.gate.run_cost import change_in_run
 from pytest_evalgate.gate.scores import GroupScore
-from pytest_evalgate.gate.update import measured_cases
 from pytest_evalgate.util.wording import count, first_few, shell_word, unique
 
 MAX_IDS_IN_A_COMMAND = 8
@@ -44,14 +43,21 @@ def update_command(plan: RunPlan) -> str:
     return f"{plan.command} --evalgate-update"
 
 
-def accept_command(plan: RunPlan, failing: Sequence[str] = ()) -> str:
-    """The command that updates with a reason, which names the failing cases.
+def accept_command(plan: RunPlan, changes: Sequence[Change] = ()) -> str:
+    """The command that updates with a reason, which names whatever these changes need named.
 
     It passes the base ref on, so that the reason also excuses what is weaker than there.
     """
-    naming = unique([*failing, *(name for name in unnamed_failures_since_base(plan) if name in plan.cases)])
-    if len(naming) > MAX_IDS_IN_A_COMMAND:
-        naming = unique(f"category:{plan.cases[name].category}" for name in naming)
+    cases: list[str] = []
+    categories = []
+    for change in (*changes, *plan.unexcused_since_base):
+        if change.needs == "named" or change.what == NOW_FAILING:
+            cases += [name for name in change.cases if name in plan.cases]
+            categories += [change.subject] if change.subject else []
+    if len(set(cases)) > MAX_IDS_IN_A_COMMAND:
+        categories += [plan.cases[name].category for name in cases]
+    naming = [name for name in unique(cases) if plan.cases[name].category not in categories]
+    naming += [f"category:{category}" for category in unique(categories)]
     reason = '"REASON"'
     if naming:
         reason = shell_word(f"REASON; {', '.join(naming)}")
@@ -80,7 +86,7 @@ def _against_baseline(plan: RunPlan) -> Iterator[Reason]:
     if plan.accept:
         return
     if plan.baseline:
-        yield from _changed_since(plan.baseline, plan)
+        yield from _unrecorded_edits(plan)
     elif plan.baseline_fault:
         fix = "Check out main's copy of that file (or delete it, to start again), then:"
         yield Reason("baseline-missing", "baseline", plan.baseline_fault, fix, update_command(plan))
@@ -89,19 +95,15 @@ def _against_baseline(plan: RunPlan) -> Iterator[Reason]:
         yield Reason("baseline-missing", "baseline", message, "Record one, and commit it:", update_command(plan))
 
 
-def _changed_since(baseline: Baseline, plan: RunPlan) -> Iterator[Reason]:
-    edits = case_changes(baseline.cases, plan.cases)
-    loosened = [change for change in policy_changes(baseline.policy, plan.policy, plan.cases) if change.lowers_bar]
-    command = update_command(plan)
-    if loosened or any(edit.lowers_bar for edit in edits):
-        command = accept_command(plan)
-
-    for edit in edits:
-        if edit.lowers_bar or not plan.mode.writes_baseline:
+def _unrecorded_edits(plan: RunPlan) -> Iterator[Reason]:
+    needs_a_reason = any(edit.lowers_bar for edit in plan.edits)
+    command = accept_command(plan) if needs_a_reason else update_command(plan)
+    for edit in plan.edits:
+        if edit.cases and (edit.lowers_bar or not plan.mode.writes_baseline):
             yield Reason("suite-changed", "suite", edit.describe(), "If you meant that, record it:", command)
-    for change in loosened:
-        fix = "Undo that in the settings or on the command line. If you meant it, record the new settings:"
-        yield Reason("policy-loosened", "policy", change.describe(), fix, command)
+        elif edit.lowers_bar:
+            fix = "Undo that in the settings or on the command line. If you meant it, record the new settings:"
+            yield Reason("policy-loosened", "policy", edit.describe(), fix, command)
 
 
 def _against_base_ref(plan: RunPlan) -> Iterator[Reason]:
@@ -111,13 +113,13 @@ def _against_base_ref(plan: RunPlan) -> Iterator[Reason]:
     if plan.base is None:
         return
     fix = f"Bring this branch and its baseline up to date with {plan.base.ref}, or give a reason:"
-    for change in unexcused_since_base(plan, plan.baseline):
-        message = f"weaker than at {plan.base.ref}, with no reason for it: {change.describe()}"
+    for change in plan.unexcused_since_base:
+        lack = "no reason that names it" if change.needs == "named" else "no reason for it"
+        message = f"weaker than at {plan.base.ref}, with {lack}: {change.describe()}"
+        if change.needs == "base":
+            message = f"{change.describe()}, so nothing shows that this baseline is no weaker"
+            fix = "If the base can't be mended, give a reason:"
         yield Reason("policy-loosened", "base", message, fix, accept_command(plan))
-    unnamed = unnamed_failures_since_base(plan)
-    if unnamed:
-        message = f"passed at {plan.base.ref} and recorded as failing after an edit, with no reason that names it: "
-        yield Reason("policy-loosened", "base", message + first_few(unnamed), fix, accept_command(plan))
 
 
 def _against_budget(plan: RunPlan) -> Iterator[Reason]:
@@ -233,8 +235,6 @@ def result_reasons(evidence: Evidence, groups: Sequence[GroupScore], ran_to_its_
 
     if plan.mode.writes_baseline:
         yield from _unexplained_crashes(evidence)
-        if ran_to_its_end:
-            yield from _edited_cases_that_now_fail(evidence)
         if not plan.is_whole_suite:
             return  # the limits are about whole categories
         if ran_to_its_end and not any(map(_gave_a_reply, evidence.attempts)):
@@ -275,18 +275,13 @@ def _left_unproven(reason: Reason) -> Reason:
     return Reason("over-budget", reason.rule, message, fix, category=reason.category)
 
 
-def _edited_cases_that_now_fail(evidence: Evidence) -> Iterator[Reason]:
-    """The case may have been changed and the prompt forgotten."""
-    plan = evidence.plan
-    if plan.baseline is None or len(plan.recorded) == len(plan.cases):
-        return
-    failing = edited_and_failing(plan.baseline.cases, measured_cases(evidence))
-    unnamed = [name for name in failing if not names_case(plan.accept, name, plan.cases[name].category)]
-    if not unnamed:
-        return
-    message = f"{count(len(unnamed), 'case')} passed before the edit and failed after it: {first_few(unnamed)}"
-    fix = "To record a failure, put the case's id or category:NAME into the reason:"
-    yield Reason("regressed", "edited-case", message, fix, accept_command(plan, failing), is_the_apps_fault=True)
+def unnamed_drops(plan: RunPlan, changes: Sequence[Change]) -> Iterator[Reason]:
+    """The cases may have been changed and the prompt forgotten."""
+    fix = "To record that, put the case's id or category:NAME into the reason:"
+    for change in changes:
+        if change.needs == "named":
+            command = accept_command(plan, changes)
+            yield Reason("regressed", "edited-case", change.describe(), fix, command, is_the_apps_fault=True)
 
 
 def _gave_a_reply(attempt: Attempt) -> bool:
@@ -326,7 +321,12 @@ def _critical_failures(evidence: Evidence, group: GroupScore) -> Iterator[Reason
 
     flaky = [f"{name} passed {tally}" for name, tally in critical.items() if tally.is_flaky]
     if flaky:
-        fix = "Make the prompt clearer or the check less narrow, or quarantine the case."
+        fix = (
+            "Make the prompt clearer or the check less narrow, or quarantine the case. If it was a rare slip, "
+            f"{CLEARING_ATTEMPTS} fresh attempts that all pass clear it: the next commit or update makes them."
+        )
+        if not evidence.plan.policy.confirm_failures:
+            fix += " With confirm_failures = true, a lone failure gets them in the same run."
         yield Reason("flaky", "flaky", f"{group.category}: {first_few(flaky)}", fix, category=group.category)
 
 
@@ -362,6 +362,6 @@ def earlier_failure_reasons(evidence: Evidence) -> Iterator[Reason]:
 
 def blocks_for_certain(plan: RunPlan, attempt: Attempt) -> bool:
     """Whether this one attempt fails the commit, whatever the rest of the run brings."""
-    if attempt.outcome != Outcome.FAIL or not plan.cases[attempt.case].critical:
+    if attempt.outcome != Outcome.FAIL or not plan.cases[attempt.case].critical or plan.may_confirm(attempt.case):
         return False
     return not may_hide_an_error(plan, attempt)

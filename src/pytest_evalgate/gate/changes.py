@@ -1,21 +1,22 @@
-"""What a change did to the cases, the policy and the recorded scores.
+"""The one comparison of two baselines: an update's with the old one, or a branch's with its base's.
 
-Each `Change` says whether it lowers the bar, and so needs a reason. New pass rates replace the old ones only if they
-are clearly better: keeping each measurement that is no lower would keep the luckiest.
+New pass rates replace the old ones only if they are clearly better: keeping each measurement that is no lower would
+keep the luckiest.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, CaseIdentity
+from pytest_evalgate.gate.baseline import Baseline, CaseBaseline
 from pytest_evalgate.gate.cost import change_on_record
-from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.gate.policy import DEFAULT_CATEGORY_DROP, DEFAULT_OVERALL_DROP, Policy, default_limit
+from pytest_evalgate.gate.edits import Change, edits
+from pytest_evalgate.gate.policy import default_limit
 from pytest_evalgate.gate.statistics import CaseMove, baseline_noise, mean_score, movement, pass_rate, shuffle_noise
-from pytest_evalgate.util.wording import count, first_few, unique
+from pytest_evalgate.util.wording import count
+
+NOW_FAILING = "passed before the edit, and now fails in"
 
 
 class ScoreShift(NamedTuple):
@@ -75,186 +76,54 @@ def may_replace(old: Baseline, new: Baseline) -> bool:
     return overall.drop <= 0
 
 
-WIDER = Fraction(105, 100)  # a limit that grew by less isn't worth a line
-
-
-@dataclass(frozen=True)
-class Change:
-    """One difference between two baselines, or between a baseline and the project."""
-
-    what: str
-    lowers_bar: bool  # so that it takes a stated reason
-    cases: tuple[str, ...] = ()
-    excess_drop: Fraction = Fraction(0)  # for a score: the points that it lost beyond those that need no reason
-    score_of: str = ""  # for a score: its category, or "overall"
-
-    def describe(self, limit: int = 10) -> str:
-        """Baselines hold these words, and `waivers.py` reads them."""
-        if not self.cases:
-            return self.what
-        return f"{self.what} {count(len(self.cases), 'case')}: {first_few(self.cases, limit)}"
-
-
-def case_changes(old: Mapping[str, CaseIdentity], new: Mapping[str, CaseIdentity]) -> list[Change]:
-    added = []
-    edited = []
-    quarantined = []
-    released = []
-    made_critical = []
-    made_ordinary = []
-    for name, case in new.items():
-        if name not in old:
-            added.append(name)
-            continue
-        if case.digest != old[name].digest:
-            edited.append(name)
-        if case.marked_critical and not old[name].marked_critical:
-            made_critical.append(name)
-        if old[name].marked_critical and not case.marked_critical:
-            made_ordinary.append(name)
-        if case.quarantine == old[name].quarantine:
-            continue
-        if case.quarantine:
-            quarantined.append(name)
-        else:
-            released.append(name)
-    removed = [name for name in old if name not in new]
-    changes = [
-        Change("added", lowers_bar=False, cases=tuple(added)),
-        Change("edited", lowers_bar=True, cases=tuple(edited)),
-        Change("removed", lowers_bar=True, cases=tuple(removed)),
-        Change("quarantined", lowers_bar=True, cases=tuple(quarantined)),
-        Change("lifted the quarantine of", lowers_bar=False, cases=tuple(released)),
-        Change("marked as critical", lowers_bar=False, cases=tuple(made_critical)),
-        Change("took `critical` off", lowers_bar=True, cases=tuple(made_ordinary)),
+def baseline_changes(old: Baseline, new: Baseline) -> list[Change]:
+    named = {waiver.case for waiver in new.waivers_since(old) if waiver.kind == "named"}
+    failing = _edited_and_failing(old, new)
+    return [
+        *edits(old, new.cases, new.policy),
+        *score_changes(old, new),
+        *_cost_changes(old, new),
+        *_model_call_changes(old, new),
+        *new_crashes(old, new),
+        *_failures_to_name(failing, named),
+        *_lower_than_what_they_replace(old, new, left_out={*named, *failing}),
     ]
-    return [change for change in changes if change.cases]
 
 
-def policy_changes(old: Policy, new: Policy, cases: Mapping[str, CaseIdentity]) -> Iterator[Change]:
-    for category in sorted({*old.critical, *new.critical}):
-        if category not in new.critical:
-            yield Change(f"{category} is no longer critical", lowers_bar=True)
-        elif category not in old.critical:
-            yield Change(f"{category} is now critical", lowers_bar=False)
-    yield from _minimum_change("repeat", old.repeat, new.repeat)
-    yield from _minimum_change("samples", old.samples, new.samples)
-    yield from _limit_change("max_overall_drop", old.max_overall_drop, new.max_overall_drop, DEFAULT_OVERALL_DROP)
-    yield from _limit_change("max_category_drop", old.max_category_drop, new.max_category_drop, DEFAULT_CATEGORY_DROP)
-    yield from _cost_limit_change(old.max_cost_rise, new.max_cost_rise)
-
-    sizes = Counter(case.category for case in cases.values())
-    for category in sorted({*old.category, *new.category}):
-        size = sizes[category]
-        if size == 0:
+def score_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
+    for score in compare(old, new):
+        if not score.drop:
             continue
-        yield from _minimum_change(f"{category}: min_score", old.min_score(category), new.min_score(category))
-        if old.limits_of(category).max_drop != new.limits_of(category).max_drop:
-            before = old.written_limit(category)
-            after = new.written_limit(category)
-            yield from _limit_change(f"{category}: max_drop", before, after, default_limit(category, size))
+        label = score.category or "overall"
+        before = round(float(score.before), 2)
+        after = round(float(score.after), 2)
+        what = f"{label} score {before:.2f} -> {after:.2f} on {count(score.cases, 'case')}"
+        excess = score.drop - _drop_without_a_reason(score, old, new)
+        yield Change(what, "score" if excess > 0 else None, (), label, before, after, score.cases, excess)
 
 
-def _minimum_change(setting: str, old: float | Fraction, new: float | Fraction) -> Iterator[Change]:
-    if new != old:
-        yield Change(f"{setting} {float(old):g} -> {float(new):g}", lowers_bar=new < old)
-
-
-def _limit_change(
-    setting: str, old: float | Fraction | None, new: float | Fraction | None, default: int | Fraction
-) -> Iterator[Change]:
-    """None is a limit that isn't written."""
-    if new == old:
-        return
-    before = default if old is None else old
-    if new is None:
-        yield Change(f"{setting} is no longer written, so noise can widen it", lowers_bar=True)
-    elif new == before:
-        yield Change(f"{setting} is now exactly {float(new):g}", lowers_bar=False)
-    else:
-        yield Change(f"{setting} {float(before):g} -> {float(new):g}", lowers_bar=new > before)
-
-
-def _cost_limit_change(old: float | None, new: float | None) -> Iterator[Change]:
-    if new == old:
-        return
-    if new is None:
-        yield Change("max_cost_rise is no longer set", lowers_bar=True)
-    elif old is None:
-        yield Change(f"max_cost_rise is now {new:g}", lowers_bar=False)
-    else:
-        yield Change(f"max_cost_rise {old:g} -> {new:g}", lowers_bar=new > old)
+def _drop_without_a_reason(score: ScoreShift, old: Baseline, new: Baseline) -> Fraction:
+    """How far an update with no reason may have lowered this score."""
+    is_overall = score.category is None
+    return Fraction(0) if is_overall and new.policy.samples <= old.policy.samples else score.noise
 
 
 def _cost_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
     change = change_on_record(old, new)
     if change and change.is_clearly_over(0):
         is_limited = old.policy.max_cost_rise is not None and new.policy.max_cost_rise is not None
-        yield Change(change.describe(), lowers_bar=is_limited)
-
-
-def score_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
-    for score in compare(old, new):
-        if score.drop:
-            figures = f"{float(score.before):.2f} -> {float(score.after):.2f} on {count(score.cases, 'case')}"
-            excess = score.drop - _drop_without_a_reason(score, old, new)
-            label = score.category or "overall"
-            yield Change(f"{label} score {figures}", lowers_bar=excess > 0, excess_drop=excess, score_of=label)
-
-
-def _drop_without_a_reason(score: ScoreShift, old: Baseline, new: Baseline) -> Fraction:
-    """How far an update with no reason may have lowered this score."""
-    if score.category is None:
-        return score.noise if new.policy.samples > old.policy.samples else Fraction(0)
-    if new.has_format_1_scores:  # which had no ratchet for categories
-        return new.policy.limit(score.category, score.cases, score.noise)
-    return score.noise
-
-
-def _widened_limits(old: Baseline, new: Baseline) -> Iterator[Change]:
-    if not new.has_flaky_cases:
-        return
-    before = {score.category: old.policy.limit(score.category, score.cases, score.noise) for score in own_noise(old)}
-    for score in own_noise(new):
-        if score.category not in before or new.policy.written_limit(score.category) is not None:
-            continue
-        if score.noise > WIDER * max(before[score.category], default_limit(score.category, score.cases)):
-            figures = f"from {float(before[score.category]):.3g} to {float(score.noise):.3g} points"
-            yield Change(f"flaky cases widen the {score.category or 'overall'} limit {figures}", lowers_bar=False)
-
-
-def edited_and_failing(old: Mapping[str, CaseBaseline], new: Mapping[str, CaseBaseline]) -> tuple[str, ...]:
-    """A case must lose half of its attempts to count, so that a flaky one can be edited."""
-    failing = []
-    for name, case in new.items():
-        was_edited = name in old and old[name].digest != case.digest
-        if was_edited and pass_rate(old[name].tally) - pass_rate(case.tally) >= Fraction(1, 2):
-            failing.append(name)
-    return tuple(failing)
-
-
-def baseline_changes(old: Baseline, new: Baseline) -> list[Change]:
-    changes = case_changes(old.cases, new.cases)
-    changes += policy_changes(old.policy, new.policy, new.cases)
-    changes += score_changes(old, new)
-    changes += _widened_limits(old, new)
-    changes += _cost_changes(old, new)
-    changes += _model_call_changes(old, new)
-    changes += new_crashes(old.cases, new.cases)
-    failing = edited_and_failing(old.cases, new.cases)
-    if failing:  # the edit itself takes the reason
-        changes.append(Change("passed before the edit, and now fails in", lowers_bar=False, cases=failing))
-    return changes
+        before, after = (float(f"{figure:.6g}") for figure in (change.before, change.after))
+        yield Change(change.describe(), "cost" if is_limited else None, (), change.unit, before, after)
 
 
 def _model_call_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
     if old.models and not new.models:
-        yield Change("no model call is intercepted any more", lowers_bar=True)
+        yield Change("no model call is intercepted any more", "model")
         return
     kept = [name for name in new.cases if name in old.cases]
     without_calls = tuple(name for name in kept if old.cases[name].answers and not new.cases[name].answers)
     if without_calls:
-        yield Change("stopped calling a model in", lowers_bar=True, cases=without_calls)
+        yield Change("stopped calling a model in", "no-calls", without_calls)
 
     has_a_new_model = any(model not in old.requested_models for model in new.requested_models)
     if has_a_new_model:
@@ -263,19 +132,78 @@ def _model_call_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
     for name in kept:
         needed.update(old.cases[name].always_asked)
     for model in sorted(needed - set(new.requested_models)):
-        yield Change(f"stopped asking for {model}", lowers_bar=True)
+        yield Change(f"stopped asking for {model}", "model", subject=model)
 
 
-def new_crashes(old: Mapping[str, CaseBaseline], new: Mapping[str, CaseBaseline]) -> Iterator[Change]:
-    crashing = tuple(name for name, case in new.items() if case.crashes and not (name in old and old[name].crashes))
+def new_crashes(old: Baseline | None, new: Baseline) -> Iterator[Change]:
+    on_record = {name for name, case in old.cases.items() if case.crashes} if old else set()
+    crashing = tuple(name for name, case in new.cases.items() if case.crashes and name not in on_record)
     if crashing:
-        yield Change("the app always crashes in", lowers_bar=True, cases=crashing)
+        yield Change("the app always crashes in", "crashes", crashing)
 
 
-def changes_since_base(plan: RunPlan, baseline: Baseline | None) -> list[Change]:
-    if plan.base is None or baseline is None:
-        return []
-    changes = baseline_changes(plan.base.baseline, baseline)
-    # The base's settings may be stricter than its baseline records.
-    changes += policy_changes(plan.base.policy, plan.policy, plan.cases)
-    return unique(changes)
+def _edited(old: Baseline, new: Baseline) -> list[str]:
+    return [name for name, case in new.cases.items() if name in old.cases and old.cases[name].digest != case.digest]
+
+
+def _edited_and_failing(old: Baseline, new: Baseline) -> list[str]:
+    """A case must lose half of its attempts to count, so that a flaky one can be edited."""
+    failing = []
+    for name in _edited(old, new):
+        if pass_rate(old.cases[name].tally) - pass_rate(new.cases[name].tally) >= Fraction(1, 2):
+            failing.append(name)
+    return failing
+
+
+def _failures_to_name(failing: Sequence[str], named: Collection[str]) -> Iterator[Change]:
+    excused = tuple(name for name in failing if name in named)
+    unexcused = tuple(name for name in failing if name not in named)
+    if excused:
+        yield Change(NOW_FAILING, cases=excused)
+    if unexcused:
+        yield Change(NOW_FAILING, "named", unexcused)
+
+
+def _lower_than_what_they_replace(old: Baseline, new: Baseline, left_out: Collection[str]) -> Iterator[Change]:
+    """No score sees these cases, and each may have lost too little to count by itself."""
+    edited = _by_category(new, [name for name in _edited(old, new) if name not in left_out])
+    added = _by_category(new, [name for name in new.cases if name not in old.cases and name not in left_out])
+    removed = _by_category(old, [name for name in old.cases if name not in new.cases and name not in left_out])
+    old_categories = {case.category for case in old.cases.values()}
+    ended_categories = old_categories - {case.category for case in new.cases.values()}
+
+    for category in sorted({*edited, *added}):
+        replaced = removed[category]
+        if category not in old_categories:  # it may stand in for any that ended
+            replaced = [name for ended in ended_categories for name in removed[ended]]
+        before = edited[category]
+        after = edited[category]
+        if replaced and added[category]:
+            before = [*before, *replaced]
+            after = [*after, *added[category]]
+        if after:
+            yield from _group_drop(
+                category, [old.cases[name] for name in before], [new.cases[name] for name in after], old
+            )
+
+
+def _by_category(baseline: Baseline, names: Sequence[str]) -> defaultdict[str, list[str]]:
+    grouped = defaultdict(list)
+    for name in names:
+        grouped[baseline.cases[name].category].append(name)
+    return grouped
+
+
+def _group_drop(
+    category: str, before: Sequence[CaseBaseline], after: Sequence[CaseBaseline], old: Baseline
+) -> Iterator[Change]:
+    moved = movement((CaseMove(case.tally, case.tally) for case in before), old.policy.samples)
+    limit = max(default_limit(category, min(len(before), len(after))), baseline_noise(moved, is_category=True))
+    old_score = mean_score(case.tally for case in before)
+    new_score = mean_score(case.tally for case in after)
+    if old_score - new_score > limit:
+        what = (
+            f"{category}: {count(len(after), 'edited or new case')} scored {float(new_score):.1f}, "
+            f"and those that they replace {float(old_score):.1f}"
+        )
+        yield Change(what, "named", subject=category)

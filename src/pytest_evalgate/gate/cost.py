@@ -9,10 +9,9 @@ from math import sqrt
 from statistics import fmean, variance
 from typing import NamedTuple
 
-from pytest_evalgate.gate.attempt import Attempt, Call, Outcome, Price, model_calls, total_tokens
+from pytest_evalgate.gate.attempt import Call, Price, total_tokens
 from pytest_evalgate.gate.baseline import Baseline, Cost
-from pytest_evalgate.gate.evidence import Evidence
-from pytest_evalgate.gate.scores import CLEAR_CHANGE
+from pytest_evalgate.gate.statistics import CLEAR_CHANGE
 
 NOTICEABLE_SECONDS = 0.05
 ROUNDING = 1e-4  # a share: the baseline keeps six digits
@@ -40,37 +39,7 @@ class CostChange(NamedTuple):
         return f"{self.unit} per attempt {self.before:.6g} -> {self.after:.6g}"
 
 
-def run_costs(evidence: Evidence) -> dict[str, Cost]:
-    """Each case's cost in this run. Replayed calls count as they were recorded, and errors don't count."""
-    prices = evidence.summary_so_far.prices
-    # Calls from the app's own threads are shared out. Embeddings among them may be an index that is built once.
-    unowned = model_calls(evidence.summary_so_far.other_calls)
-    share = 1 / max(len(evidence.attempts), 1)
-    shared_dollars = _dollars(unowned, prices)
-    shared = Cost(share * total_tokens(unowned), None if shared_dollars is None else share * shared_dollars)
-
-    costs = {}
-    for name, attempts in evidence.by_case.items():
-        counted = [attempt for attempt in attempts if attempt.outcome != Outcome.ERROR]
-        if counted:
-            costs[name] = _cost_of_case(counted, prices, shared)
-    return costs
-
-
-def _cost_of_case(attempts: Sequence[Attempt], prices: Prices, shared: Cost) -> Cost:
-    seconds = _mean([attempt.live_seconds for attempt in attempts])
-    if not shared.tokens and not any(attempt.calls for attempt in attempts):
-        return Cost(0, 0.0, seconds, spread=0.0)
-    tokens = [float(attempt.tokens) for attempt in attempts]
-    dollars = [_dollars(attempt.calls, prices) for attempt in attempts]
-    mean_dollars = _mean(dollars)
-    if mean_dollars is None or shared.dollars is None:
-        return Cost(fmean(tokens) + shared.tokens, None, seconds, _spread(tokens))
-    spread = _spread([each or 0.0 for each in dollars])
-    return Cost(fmean(tokens) + shared.tokens, mean_dollars + shared.dollars, seconds, spread)
-
-
-def _dollars(calls: Iterable[Call], prices: Prices) -> float | None:
+def dollars_of(calls: Iterable[Call], prices: Prices) -> float | None:
     dollars = 0.0
     for call in calls:
         if not call.tokens.total:
@@ -81,16 +50,7 @@ def _dollars(calls: Iterable[Call], prices: Prices) -> float | None:
     return dollars
 
 
-def _spread(values: Sequence[float]) -> float | None:
-    if len(values) < 2:
-        return None
-    mean = fmean(values)
-    if mean == 0:
-        return 0.0
-    return sqrt(sum((value - mean) ** 2 for value in values) / (len(values) - 1)) / mean
-
-
-def _mean(values: Sequence[float | None]) -> float | None:
+def mean_if_known(values: Sequence[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return fmean(known) if known and len(known) == len(values) else None
 
@@ -101,7 +61,7 @@ def recorded_costs(baseline: Baseline, prices: Prices) -> dict[str, Cost]:
     if any(case.cost is None and case.tokens for case in baseline.cases.values()):
         for model, use in baseline.models.items():
             mean_calls += [Call(model, use.mean)] * use.calls
-    dollars = _dollars(mean_calls, prices)
+    dollars = dollars_of(mean_calls, prices)
     tokens = total_tokens(mean_calls)
 
     costs = {}
@@ -116,10 +76,10 @@ def recorded_costs(baseline: Baseline, prices: Prices) -> dict[str, Cost]:
 
 
 def per_attempt(costs: Sequence[Cost]) -> Cost:
-    seconds = _mean([cost.seconds for cost in costs])
+    seconds = mean_if_known([cost.seconds for cost in costs])
     if not any(cost.tokens for cost in costs):  # with no intercepted call, the cost isn't known
         return Cost(seconds=seconds)
-    return Cost(fmean(cost.tokens for cost in costs), _mean([cost.dollars for cost in costs]), seconds)
+    return Cost(fmean(cost.tokens for cost in costs), mean_if_known([cost.dollars for cost in costs]), seconds)
 
 
 def cost_change(
@@ -147,17 +107,6 @@ def cost_change(
         new_variance = max(old_variance, ((new.spread or 0) * new_mean) ** 2)
         total_variance += old_variance / tries_before + new_variance / tries_now
     return CostChange("dollars" if is_priced else "tokens", fmean(olds), fmean(news), sqrt(total_variance) / len(pairs))
-
-
-def change_in_run(evidence: Evidence) -> CostChange | None:
-    plan = evidence.plan
-    if plan.baseline is None:
-        return None
-    now = run_costs(evidence)
-    attempts = {
-        name: (plan.recorded[name].attempts, len(evidence.by_case[name])) for name in now if name in plan.recorded
-    }
-    return cost_change(recorded_costs(plan.baseline, evidence.summary_so_far.prices), now, attempts)
 
 
 def change_on_record(old: Baseline, new: Baseline) -> CostChange | None:

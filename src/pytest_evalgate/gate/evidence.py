@@ -14,7 +14,7 @@ from operator import attrgetter
 from pytest_evalgate.gate.attempt import Attempt, Call, Outcome, Price
 from pytest_evalgate.gate.hidden_errors import AttemptId, HiddenError, find_hidden_errors
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.gate.policy import most_rounds
+from pytest_evalgate.gate.policy import CLEARING_ATTEMPTS, most_rounds
 from pytest_evalgate.gate.statistics import Tally, tally_of
 from pytest_evalgate.util.wording import unique
 
@@ -117,9 +117,29 @@ class Evidence:
         return replace(attempt, outcome=Outcome.ERROR, problems=(hidden.message,), crashed=False)
 
     @cached_property
-    def tallies(self) -> dict[str, Tally]:
+    def tallies_as_made(self) -> dict[str, Tally]:
         """One for every selected case."""
         return {name: tally_of(self.by_case.get(name, [])) for name in self.plan.selected}
+
+    @cached_property
+    def lone_failures(self) -> list[str]:
+        """The critical cases whose one failure doesn't count, if the attempts that confirm it all pass."""
+        if not self.plan.policy.confirm_failures:
+            return []
+        failed_once = [name for name, tally in self.tallies_as_made.items() if tally.failures == 1]
+        return [name for name in failed_once if self.plan.may_confirm(name)]
+
+    @cached_property
+    def tallies(self) -> dict[str, Tally]:
+        """The tallies that count."""
+        tallies = self.tallies_as_made.copy()
+        for name in self.lone_failures:
+            tallies[name] = tallies[name]._replace(passes=tallies[name].passes + 1, failures=0)
+        return tallies
+
+    def attempts_due(self, name: str) -> int:
+        """How many attempts the case needs, whatever the scores are."""
+        return self.plan.first_attempts(name) + (CLEARING_ATTEMPTS if name in self.lone_failures else 0)
 
     @cached_property
     def cases_with_errors(self) -> list[str]:
@@ -127,8 +147,8 @@ class Evidence:
 
     @cached_property
     def unmeasured_cases(self) -> list[str]:
-        """The cases that lack some of their first attempts."""
-        return [name for name, tally in self.tallies.items() if tally.attempts < self.plan.first_attempts(name)]
+        """The cases that lack some of the attempts that are due."""
+        return [name for name, tally in self.tallies.items() if tally.attempts < self.attempts_due(name)]
 
     @cached_property
     def failed_critical_cases(self) -> list[str]:
@@ -142,7 +162,7 @@ class Evidence:
         """How many attempts the case has had once a gate run or an update has sampled it in full."""
         plan = self.plan
         if plan.cases[name].critical:
-            return plan.repeat
+            return self.attempts_due(name)
         if plan.mode.writes_baseline:
             return plan.policy.samples * (2 if self.tallies[name].is_flaky else 1)
         return most_rounds(plan.baseline_samples) * plan.per_round(name)

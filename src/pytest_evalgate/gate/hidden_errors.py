@@ -55,7 +55,7 @@ def find_hidden_errors(plan: RunPlan, by_case: AttemptsByCase, calls: Sequence[C
             if attempt.outcome == Outcome.ERROR:
                 continue
             error = _repeats_a_cached_reply(attempt, attempts) or fewer_calls_than_recorded(plan, attempt)
-            if error is None and not calls and _needed_some_call(plan, name):
+            if error is None and not calls and _needed_some_call(plan, attempt):
                 error = NO_CALL
             if error is None and has_no_tools and attempt.bans_tools_by_its_calls and attempt.outcome == Outcome.PASS:
                 error = NO_TOOLS
@@ -100,15 +100,17 @@ def fewer_calls_than_recorded(plan: RunPlan, attempt: Attempt) -> HiddenError | 
     return None
 
 
-def _needed_some_call(plan: RunPlan, name: str) -> bool:
+def _needed_some_call(plan: RunPlan, attempt: Attempt) -> bool:
     """Whether a case must have needed a model, in a run that had no call at all.
 
     This is for a case whose own calls the baseline couldn't count, as they came from the app's own threads.
     """
     if not plan.mode.uses_baseline or not _is_held_to_recorded_calls(plan):
         return False
-    recorded = plan.recorded.get(name)
-    return recorded is None or recorded.answers is None
+    recorded = plan.recorded.get(attempt.case)
+    if recorded is None:  # a few new cases may pass with none, but not a whole suite
+        return plan.is_whole_suite or attempt.outcome == Outcome.FAIL
+    return recorded.answers is None
 
 
 def _vanished_models(plan: RunPlan, by_case: AttemptsByCase, calls: Sequence[Call]) -> dict[str, HiddenError]:

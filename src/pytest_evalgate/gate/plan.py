@@ -6,13 +6,16 @@ says what each kind of run does, and no other module asks which kind a run is.
 
 import datetime
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from pytest_evalgate.gate.accepted_reasons import unexcused
 from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, ModelUse
-from pytest_evalgate.gate.policy import Policy, most_rounds
-from pytest_evalgate.util.wording import shell_word
+from pytest_evalgate.gate.changes import baseline_changes
+from pytest_evalgate.gate.edits import Change, edits, policy_changes
+from pytest_evalgate.gate.policy import CLEARING_ATTEMPTS, Policy, most_rounds
+from pytest_evalgate.util.wording import shell_word, unique
 
 Kind = Literal["gate", "update", "focused", "shard", "merge"]
 
@@ -65,6 +68,7 @@ class CaseInfo:
     quarantine_reason: str = ""
     marked_critical: bool = False  # by its own `critical` field
     turns: tuple[str, ...] = ()  # of a conversation
+    content: str = ""  # of a critical case: its digest without its id and category
 
 
 @dataclass(frozen=True)
@@ -72,9 +76,11 @@ class BaseRef:
     """The baseline and the policy as they are committed at another git ref."""
 
     ref: str
-    baseline: Baseline
+    baseline: Baseline | None  # None if it has one that can't be read
     policy: Policy
     commit: str = ""
+    fault: str = ""  # why it can't be read
+    faulty_version: str = ""  # so that a reason excuses this fault, and no later one
 
     @property
     def name_in_any_checkout(self) -> str:
@@ -89,6 +95,26 @@ class EarlierFailure:
     verdict: str
     cases: tuple[str, ...] = ()  # those that failed
     models: tuple[str, ...] = ()  # that those cases asked for
+
+
+@dataclass(frozen=True)
+class Debt:
+    """What an earlier slip of a critical case means for this run."""
+
+    generation: int = 0  # part of its keys in the response cache: each payment asks the model afresh
+    is_due: bool = False  # so it takes the attempts that clear it
+    can_be_paid: bool = False  # unlike in a re-run on the files where it failed
+
+
+NO_DEBT = Debt()
+
+
+@dataclass(frozen=True)
+class UnrecordedGain:
+    """An ancestor's run that was clearly better than the baseline."""
+
+    commit: str
+    score: float
 
 
 @dataclass(frozen=True)
@@ -119,6 +145,9 @@ class RunPlan:
     target: str = ""
     target_is_overridden: bool = False  # on the command line
     earlier: tuple[EarlierFailure, ...] = ()  # of this state
+    debts: dict[str, Debt] = field(default_factory=dict)  # by case
+    unrecorded_gain: UnrecordedGain | None = None
+    has_modified_files: bool = False
     command_folder: str = ""  # the project, from where pytest was started
     command_options: tuple[str, ...] = ()  # those that choose its baseline and its target
     folder: str = ""  # the project's root, from the top of the repository
@@ -173,6 +202,39 @@ class RunPlan:
                 unchanged[name] = entry
         return unchanged
 
+    @cached_property
+    def edits(self) -> list[Change]:
+        """How the cases and the policy differ from the baseline's."""
+        return edits(self.baseline, self.cases, self.policy) if self.baseline else []
+
+    @cached_property
+    def changes_since_base(self) -> list[Change]:
+        return self.compare_with_base(self.baseline)
+
+    @cached_property
+    def unexcused_since_base(self) -> list[Change]:
+        """The ways in which the baseline is weaker than the base's, and that no new reason was given for."""
+        if self.base is None or self.baseline is None:
+            return []
+        return unexcused(self.changes_since_base, self.baseline.waivers_since(self.base.baseline))
+
+    def compare_with_base(self, baseline: Baseline | None) -> list[Change]:
+        if self.base is None or baseline is None:
+            return []
+        if self.base.baseline is None:
+            return [Change(self.base.fault, "base", subject=self.base.faulty_version)]
+        # The base's settings may be stricter than its baseline records.
+        settings = policy_changes(self.base.policy, self.policy, self.cases)
+        return unique([*baseline_changes(self.base.baseline, baseline), *settings])
+
+    def debt_of(self, name: str) -> Debt:
+        return self.debts.get(name, NO_DEBT)
+
+    def may_confirm(self, name: str) -> bool:
+        """Whether one failure of this case is tried further in the same run, instead of blocking."""
+        is_allowed = self.policy.confirm_failures and self.mode.uses_baseline
+        return is_allowed and self.cases[name].critical and not self.debt_of(name).is_due
+
     def must_pass(self, name: str) -> bool:
         """Whether one failed attempt of this case fails the run."""
         return self.cases[name].critical or not self.mode.uses_baseline
@@ -197,6 +259,8 @@ class RunPlan:
 
     def first_attempts(self, name: str) -> int:
         """How many attempts the case gets whatever happens."""
+        if self.debt_of(name).is_due:
+            return max(CLEARING_ATTEMPTS, self.repeat)
         if self.hunt or self.cases[name].critical:
             return self.repeat
         return self.fixed_rounds * self.per_round(name)

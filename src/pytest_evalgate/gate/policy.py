@@ -11,6 +11,8 @@ from math import ceil
 DEFAULT_OVERALL_DROP = 1  # points
 DEFAULT_CATEGORY_DROP = 10
 DEFAULT_SAMPLES = 5
+FEWEST_SAMPLES = 5
+CLEARING_ATTEMPTS = 20  # that must all pass, to clear a critical case that slipped
 GATE_ROUNDS = 8  # at the default `samples`
 
 
@@ -38,6 +40,7 @@ class Policy:
     category: dict[str, CategoryLimits] = field(default_factory=dict)
     samples: int = DEFAULT_SAMPLES
     max_cost_rise: float | None = None  # percent
+    confirm_failures: bool = False
 
     def limits_of(self, category: str) -> CategoryLimits:
         return self.category.get(category, CategoryLimits())

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pytest_evalgate.gate.attempt import Attempt, total_tokens
 from pytest_evalgate.gate.baseline import suite_hash
 from pytest_evalgate.gate.evidence import Evidence, RunSummary, combine
-from pytest_evalgate.gate.plan import CaseInfo, RunPlan, estimate
+from pytest_evalgate.gate.plan import CaseInfo, Debt, RunPlan, estimate
 from pytest_evalgate.gate.scores import group_scores
 
 
@@ -39,10 +39,13 @@ def first_jobs(plan: RunPlan) -> list[Job]:
 
 
 def next_batch(evidence: Evidence) -> Batch:
-    if not evidence.plan.mode.samples_further:
-        return Batch()
-    if evidence.has_gaps or evidence.failed_critical_cases:
+    if evidence.cases_with_errors or evidence.failed_critical_cases:
         return Batch()  # more samples can't save this run
+    confirming = _jobs_to_reach({name: evidence.attempts_due(name) for name in evidence.lone_failures}, evidence)
+    if confirming:
+        return Batch(confirming)
+    if evidence.has_gaps or not evidence.plan.mode.samples_further:
+        return Batch()
     if evidence.plan.mode.writes_baseline:
         return _next_for_update(evidence)
     return _next_for_gate(evidence)
@@ -141,13 +144,15 @@ def merge(plan: RunPlan, evidence_by_file: Mapping[str, Evidence]) -> Evidence:
     attempts: list[Attempt] = []
     summaries = [RunSummary(stopped=tuple(problems))]
     earlier = list(plan.earlier)
+    debts: dict[str, Debt] = {}
     for evidence in by_shard.values():
         # As each shard counted them: the calls that one intercepted must not vouch for another that had none.
         for case_attempts in evidence.by_case.values():
             attempts += case_attempts
         summaries.append(evidence.summary_so_far)
         earlier += evidence.plan.earlier
-    return Evidence(replace(plan, earlier=tuple(earlier)), tuple(attempts), combine(summaries))
+        debts |= {name: evidence.plan.debt_of(name) for name in evidence.plan.selected if name in evidence.plan.debts}
+    return Evidence(replace(plan, earlier=tuple(earlier), debts=debts), tuple(attempts), combine(summaries))
 
 
 def _why_unusable(evidence: Evidence, merge_plan: RunPlan) -> str | None:

@@ -12,6 +12,8 @@ from math import sqrt
 
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.statistics import (
+    CLEAR_CHANGE,
+    CLEAR_PASS,
     CaseMove,
     Movement,
     Tally,
@@ -22,9 +24,6 @@ from pytest_evalgate.gate.statistics import (
 )
 
 Z_95 = 1.96  # standard errors on each side of a 95% interval
-# Stopping to block needs the wider gap, since a wrong block is remembered for the commit.
-CLEAR_PASS = 2.75
-CLEAR_CHANGE = 3.5
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class GroupScore:
     baseline: Fraction | None
     drop: Fraction  # from the baseline to the best case, on the cases that the baseline has
     limit: Fraction  # on the drop
-    is_widened_by_the_run: bool  # the limit is, as cases outside this category moved both ways
+    stated_limit: Fraction  # before any noise widened it
     min_score: Fraction
     standard_error: float  # of the drop
     is_fully_sampled: bool  # so the limit alone decides
@@ -51,6 +50,10 @@ class GroupScore:
     def margin(self) -> float:
         """Half the width of the drop's 95% interval."""
         return Z_95 * self.standard_error
+
+    @property
+    def is_saved_by_noise(self) -> bool:
+        return self.stated_limit < self.drop <= self.limit
 
     @property
     def is_past_a_limit(self) -> bool:
@@ -131,7 +134,6 @@ class _Scorer:
         if moved.cases:
             standard_error = float(moved.in_points(moved.standard_error))
 
-        own_limit, limit = self._limits(category, len(names), moved)
         return GroupScore(
             category,
             names,
@@ -139,24 +141,22 @@ class _Scorer:
             best_case=mean_score(self._best_case[name] for name in names) if names else Fraction(100),
             baseline=baseline,
             drop=moved.in_points(moved.drop),
-            limit=limit,
-            is_widened_by_the_run=limit > own_limit,
+            limit=self._limit(category, len(names), moved),
+            stated_limit=self._plan.policy.limit(category, len(names)),
             min_score=self._plan.policy.min_score(category),
             standard_error=standard_error,
             is_fully_sampled=self._is_fully_sampled(names),
         )
 
-    def _limits(self, category: str | None, cases: int, moved: Movement) -> tuple[Fraction, Fraction]:
-        """The limit that follows from the policy and the baseline, and the one that applies to this run."""
+    def _limit(self, category: str | None, cases: int, moved: Movement) -> Fraction:
         plan = self._plan
         noise = Fraction(0)
         if moved.cases:
             noise = baseline_noise(moved, is_category=category is not None)
-        own_limit = plan.policy.limit(category, cases, noise)
         if category:
             has_gaps = plan.mode.is_share or self._evidence.has_gaps
             noise = max(noise, shuffle_noise(moved, self._suite, has_gaps))
-        return own_limit, plan.policy.limit(category, cases, noise)
+        return plan.policy.limit(category, cases, noise)
 
     def _is_fully_sampled(self, names: Sequence[str]) -> bool:
         evidence = self._evidence

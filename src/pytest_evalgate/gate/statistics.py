@@ -80,6 +80,9 @@ OVERALL_Z = 2.5
 CATEGORY_Z = 3
 # The variance that is assumed on top of what was seen: cases that look steady may not be.
 UNSEEN_VARIANCE = 0.5
+# In standard errors. Stopping to block needs the wider gap, since a wrong block is remembered for the commit.
+CLEAR_PASS = 2.75
+CLEAR_CHANGE = 3.5
 
 
 class CaseMove(NamedTuple):

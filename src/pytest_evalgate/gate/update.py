@@ -4,29 +4,25 @@ The bar rises by itself, and falls only with a stated reason. After an edit to t
 so that a regression in the others can't be recorded unnoticed.
 """
 
+import datetime
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from pytest_evalgate.gate.accepted_reasons import CACHE_CLEARED, unexcused_since_base, waived_text
+from pytest_evalgate.gate.accepted_reasons import named_cases, unexcused, waivers_for, with_waivers
 from pytest_evalgate.gate.attempt import Attempt, Billing, Call, Price, mean_tokens, model_calls, total_tokens
-from pytest_evalgate.gate.baseline import FLAKY_PER_ROUND, Acceptance, Baseline, CaseBaseline, Cost, ModelUse
-from pytest_evalgate.gate.changes import (
-    Change,
-    baseline_changes,
-    case_changes,
-    has_fallen,
-    may_replace,
-    new_crashes,
-    policy_changes,
-    score_changes,
-)
-from pytest_evalgate.gate.cost import NOTICEABLE_SECONDS, change_on_record, run_costs
+from pytest_evalgate.gate.baseline import FLAKY_PER_ROUND, Baseline, CaseBaseline, Cost, ModelUse, Waiver
+from pytest_evalgate.gate.changes import baseline_changes, has_fallen, may_replace, new_crashes, score_changes
+from pytest_evalgate.gate.cost import NOTICEABLE_SECONDS, change_on_record
+from pytest_evalgate.gate.edits import ADDED, EDITED, MARKED, QUARANTINED, RELEASED, UNMARKED, Change, edits
 from pytest_evalgate.gate.evidence import Evidence
-from pytest_evalgate.gate.plan import CaseInfo, RunPlan
-from pytest_evalgate.gate.policy import Policy
+from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.run_cost import run_costs
 from pytest_evalgate.util.wording import unique
+
+# Until then, a branch may still need the reason to excuse the removal.
+REMOVED_CASES_KEEP_THEIR_REASON = datetime.timedelta(days=90)
 
 
 def measured_baseline(evidence: Evidence) -> Baseline:
@@ -34,7 +30,7 @@ def measured_baseline(evidence: Evidence) -> Baseline:
     plan = evidence.plan
     return Baseline(
         policy=plan.policy,
-        cases=plan.recorded | measured_cases(evidence),
+        cases=plan.recorded | _measured_cases(evidence),
         commit=plan.commit,
         models=_model_use(evidence),
         accepted=plan.baseline.accepted if plan.baseline else (),
@@ -42,7 +38,7 @@ def measured_baseline(evidence: Evidence) -> Baseline:
     )
 
 
-def measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
+def _measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
     summary = evidence.summary_so_far
     # Calls from the app's own threads belong to no attempt, but the next estimate must cover them.
     shared_tokens = total_tokens(summary.other_calls) / max(len(evidence.attempts), 1)
@@ -52,6 +48,8 @@ def measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
     for name, tally in evidence.tallies.items():
         case = evidence.plan.cases[name]
         attempts = evidence.by_case[name]
+        if case.critical:  # attempts that cleared a slip would only change its line
+            tally = tally._replace(passes=min(tally.passes, evidence.plan.repeat))
         own_tokens = sum(attempt.tokens for attempt in attempts) / len(attempts)
         measured[name] = CaseBaseline(
             category=case.category,
@@ -115,31 +113,33 @@ class Update(NamedTuple):
     kept_pass_rates: bool = False  # the old ones, although it measured new ones
 
 
-def cases_to_measure(
-    old: Baseline | None, cases: Mapping[str, CaseInfo], policy: Policy, reason: str = ""
-) -> tuple[str, ...]:
+_NEED_MEASURING = {change.what for change in (ADDED, EDITED, QUARANTINED, RELEASED, MARKED, UNMARKED)}
+
+
+def cases_to_measure(plan: RunPlan) -> tuple[str, ...]:
     """After an edit, only new and edited cases: measuring the others again could record a regression unnoticed."""
-    if old is None or policy.samples > old.policy.samples or not _is_for_an_edit(old, cases, policy, reason):
-        return tuple(cases)
-    touched: set[str] = set()
-    for change in case_changes(old.cases, cases):
-        touched.update(change.cases)
-    return tuple(name for name in cases if name in touched)
+    if plan.policy.samples > plan.baseline_samples or not _is_for_an_edit(plan):
+        return tuple(plan.cases)
+    touched = {name for name, debt in plan.debts.items() if debt.is_due}
+    for change in plan.edits:
+        if change.what in _NEED_MEASURING:
+            touched.update(change.cases)
+    return tuple(name for name in plan.cases if name in touched)
 
 
-def _is_for_an_edit(old: Baseline, cases: Mapping[str, CaseInfo], policy: Policy, reason: str) -> bool:
-    if case_changes(old.cases, cases):
+def _is_for_an_edit(plan: RunPlan) -> bool:
+    if plan.baseline is None:
+        return False
+    if any(change.cases for change in plan.edits):
         return True
-    if reason:  # a tighter policy needs none, so the reason is about the app
-        return any(change.lowers_bar for change in policy_changes(old.policy, policy, cases))
-    return old.policy != policy
+    if plan.accept:  # a tighter policy needs none, so the reason is about the app
+        return any(change.lowers_bar for change in (*plan.edits, *plan.unexcused_since_base))
+    return plan.baseline.policy != plan.policy
 
 
 def reason_is_about_the_app(plan: RunPlan) -> bool:
     """A reason that comes with an edit is for that edit, and excuses no other case's score or cost."""
-    if not plan.accept:
-        return False
-    return plan.baseline is None or not _is_for_an_edit(plan.baseline, plan.cases, plan.policy, plan.accept)
+    return bool(plan.accept) and not _is_for_an_edit(plan)
 
 
 def clears_cache(plan: RunPlan) -> bool:
@@ -155,19 +155,35 @@ def plan_update(evidence: Evidence) -> Update:
     if old and plan.policy.max_cost_rise is not None and not reason_is_about_the_app(plan):
         new = _at_no_higher_cost(plan, old, new)
 
-    if old is None:
-        changes = [Change("added", lowers_bar=False, cases=plan.selected), *new_crashes({}, new.cases)]
-    elif not plan.is_whole_suite:
+    kept_pass_rates = False
+    if old and not plan.is_whole_suite:
         new = _with_figures_kept_from(old, new)
-        changes = baseline_changes(old, new)
-    elif reason_is_about_the_app(plan) or not plan.recorded or may_replace(old, new):
-        changes = baseline_changes(old, new)
-    else:
-        return _keep_pass_rates(plan, old, new)
+    elif old and plan.recorded and not reason_is_about_the_app(plan) and not may_replace(old, new):
+        kept_pass_rates = True
+        measured = new
+        new = _with_old_pass_rates(plan, old, measured)
+        if new == old and not plan.accept and not any(edit.cases for edit in plan.edits):
+            return Update(None, list(score_changes(old, measured)), kept_pass_rates)
 
+    new = _tidied(plan, new)
+    if plan.accept:
+        new = _with_names(plan, new)
+    changes = baseline_changes(old, new) if old else [replace(ADDED, cases=plan.selected), *new_crashes(None, new)]
     if plan.accept:
         new = _with_reason(plan, new, changes)
-    return Update(new, changes)
+    return Update(new, changes, kept_pass_rates)
+
+
+def _tidied(plan: RunPlan, new: Baseline) -> Baseline:
+    cases = {name: replace(case, renamed_from=None) if case.renamed_from else case for name, case in new.cases.items()}
+    accepted = []
+    for waiver in new.accepted:
+        is_of_a_removed_case = waiver.case and waiver.case not in cases
+        if not (
+            is_of_a_removed_case and plan.is_whole_suite and plan.date - waiver.date > REMOVED_CASES_KEEP_THEIR_REASON
+        ):
+            accepted.append(waiver)
+    return replace(new, cases=cases, accepted=tuple(accepted))
 
 
 def _with_settled_seconds(plan: RunPlan, new: Baseline) -> Baseline:
@@ -199,31 +215,38 @@ def _at_no_higher_cost(plan: RunPlan, old: Baseline, new: Baseline) -> Baseline:
     return replace(new, cases=cases, models=new.models | old.models)
 
 
+def _with_names(plan: RunPlan, new: Baseline) -> Baseline:
+    """Record which cases the reason names, since the comparison leaves those out."""
+    names: list[str] = []
+    for old in (plan.baseline, plan.base.baseline if plan.base else None):
+        if old:
+            names += named_cases(plan.accept, edits(old, new.cases, new.policy), old, new)
+    return with_waivers(new, [Waiver("named", plan.accept, plan.date, name) for name in unique(names)])
+
+
 def _with_reason(plan: RunPlan, new: Baseline, changes: Sequence[Change]) -> Baseline:
-    waived = waived_text([*changes, *unexcused_since_base(plan, new)])
+    new = with_waivers(new, waivers_for(changes, plan.accept, plan.date))
+    if plan.base:
+        left = unexcused(plan.compare_with_base(new), new.waivers_since(plan.base.baseline))
+        new = with_waivers(new, waivers_for(left, plan.accept, plan.date))
     if clears_cache(plan):
-        waived.append(CACHE_CLEARED)
-    acceptance = Acceptance(plan.accept, plan.date, tuple(unique(waived)))
-    return replace(new, accepted=(*new.accepted, acceptance))
+        return with_waivers(new, [Waiver("cache", plan.accept, plan.date)])
+    if new.waivers_since(plan.baseline):
+        return new
+    # It is still kept: with one of the cases that it came with, where it can't cause a merge conflict.
+    case = "" if plan.is_whole_suite else next(iter(plan.selected), "")
+    return with_waivers(new, [Waiver("nothing", plan.accept, plan.date, case)])
 
 
-def _keep_pass_rates(plan: RunPlan, old: Baseline, measured: Baseline) -> Update:
-    """The old pass rates stay. Edits are still recorded, and so are calls that are no longer as on record."""
+def _with_old_pass_rates(plan: RunPlan, old: Baseline, measured: Baseline) -> Baseline:
+    """Edits are still recorded, and so are calls that are no longer as on record."""
     policy = replace(plan.policy, samples=old.policy.samples)
-    if _calls_are_stale(old, measured) and not has_fallen(old, measured):
-        cases = dict(measured.cases)
-        for name, recorded in plan.recorded.items():
-            cases[name] = _with_pass_rate_of(recorded, cases[name])
-        new = replace(measured, policy=policy, cases=cases, commit=old.commit)
-    else:
-        new = replace(old, policy=policy, cases=measured.cases | plan.recorded)
-
-    if new == old:
-        return Update(None, list(score_changes(old, measured)), kept_pass_rates=True)
-    changes = baseline_changes(old, new)
-    if plan.accept:
-        new = _with_reason(plan, new, changes)
-    return Update(new, changes, kept_pass_rates=True)
+    if not _calls_are_stale(old, measured) or has_fallen(old, measured):
+        return replace(old, policy=policy, cases=measured.cases | plan.recorded)
+    cases = dict(measured.cases)
+    for name, recorded in plan.recorded.items():
+        cases[name] = _with_pass_rate_of(recorded, cases[name])
+    return replace(measured, policy=policy, cases=cases, commit=old.commit)
 
 
 def _calls_are_stale(old: Baseline, new: Baseline) -> bool:

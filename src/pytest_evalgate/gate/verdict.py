@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal, get_args
 
+from pytest_evalgate.gate.attempt import Outcome
 from pytest_evalgate.gate.baseline import Baseline, CaseBaseline
 from pytest_evalgate.gate.blocking_rules import (
     TESTS_RULE,
@@ -18,8 +19,9 @@ from pytest_evalgate.gate.blocking_rules import (
     gap_reasons,
     preflight_reasons,
     result_reasons,
+    unnamed_drops,
 )
-from pytest_evalgate.gate.changes import Change, changes_since_base
+from pytest_evalgate.gate.edits import Change
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.sampling import next_batch
@@ -41,7 +43,7 @@ def case_status(plan: RunPlan, name: str, tally: Tally) -> CaseStatus:
         return "error"
     if tally.failures:
         before = plan.baseline.cases.get(name) if plan.baseline else None  # even if the case was edited since
-        return "newly failing" if before and _got_worse(before, tally) else "tolerated"
+        return "newly failing" if before and before.passes == before.attempts else "tolerated"
     if not tally.passes:
         return "not run"
     if recorded and 2 * recorded.passes < recorded.attempts:
@@ -79,7 +81,7 @@ def group_status(evidence: Evidence, group: GroupScore, reasons: Sequence[Reason
             return reason.verdict
     if any(tally.errors or not tally.attempts for tally in tallies):
         return "incomplete"
-    was_lowered = any(change.lowers_bar and change.score_of == group.label for change in changes)
+    was_lowered = any(change.needs == "score" and change.subject == group.label for change in changes)
     if (was_lowered and not reasons) or (evidence.plan.accept and group.drop > group.limit):
         return "accepted"
     if evidence.plan.mode.can_allow_merge and group.is_past_a_limit:  # something else ended the sampling
@@ -115,6 +117,7 @@ class Verdict:
     kept_pass_rates: bool  # an update measured new ones, and left the old ones in place
     clearly_better: bool  # than the baseline
     sampling_cut_by_budget: bool
+    failures_were_replayed: bool  # those that block, so this run didn't ask the model for them
 
     @property
     def merge(self) -> bool:
@@ -126,15 +129,22 @@ def decide(evidence: Evidence) -> Verdict:
     groups = group_scores(evidence)
     overall, *categories = groups
     reasons = _reasons(evidence, groups)
-    reasons.sort(key=lambda reason: get_args(BlockingVerdict).index(reason.verdict))
-    name = _name(evidence, reasons)
-
     update = Update(baseline=None, changes=[])
     if plan.mode.writes_baseline and not reasons:
-        update = plan_update(evidence)
+        proposed = plan_update(evidence)
+        reasons = list(unnamed_drops(plan, proposed.changes))
+        update = update if reasons else proposed
+    reasons.sort(key=lambda reason: get_args(BlockingVerdict).index(reason.verdict))
+    name = _name(evidence, reasons)
+    were_replayed = name in REMEMBERED_VERDICTS and _failures_were_replayed(evidence)
+    if were_replayed:
+        reasons[0] = reasons[0]._replace(message=f"{reasons[0].message} (the failures were replayed from the cache)")
+
     changes = update.changes
-    if plan.base and (plan.mode.judges_commit or update.baseline):
-        changes = changes_since_base(plan, update.baseline or plan.baseline)
+    if plan.mode.judges_commit:
+        changes = plan.changes_since_base
+    elif plan.base and update.baseline:
+        changes = plan.compare_with_base(update.baseline)
 
     return Verdict(
         name=name,
@@ -149,7 +159,14 @@ def decide(evidence: Evidence) -> Verdict:
         kept_pass_rates=update.kept_pass_rates,
         clearly_better=name == "pass" and overall.is_clearly_better,
         sampling_cut_by_budget=plan.budget is not None and next_batch(evidence).cut_by_budget,
+        failures_were_replayed=were_replayed,
     )
+
+
+def _failures_were_replayed(evidence: Evidence) -> bool:
+    names = evidence.failed_critical_cases or broken_cases(evidence)
+    failures = [attempt for name in names for attempt in evidence.by_case[name] if attempt.outcome == Outcome.FAIL]
+    return bool(failures) and all(attempt.was_replayed for attempt in failures)
 
 
 def as_proof_for(evidence: Evidence, commit: str | None, trees: Collection[str | None]) -> Evidence:

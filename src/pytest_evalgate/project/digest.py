@@ -19,17 +19,17 @@ _UNORDERED_CHECKS = {*PHRASE_CHECKS, *PATTERN_CHECKS, "must_call", "must_not_cal
 _encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
 
 
-def case_digest(
+def case_meaning(
     case: Case, check_sources: Mapping[str, str], reply_field: str | None = None, every_case: Checks | None = None
-) -> str:
-    """A hash of what the case means, with the source of the custom checks that it uses."""
+) -> dict[str, Any]:
+    """What the case means, with the source of the custom checks that it uses. Its `fingerprint` is the digest."""
     meaning = _meaning(case, check_sources)
     if reply_field is not None:
         meaning["reply_field"] = reply_field
     added = _meaning(every_case, check_sources) if every_case else None
     if added:
         meaning["every_case"] = added
-    return fingerprint(meaning)
+    return meaning
 
 
 def _meaning(checks: Checks, check_sources: Mapping[str, str]) -> dict[str, Any]:

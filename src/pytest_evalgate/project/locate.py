@@ -82,12 +82,15 @@ def _in_any_letter_case(suffix: re.Match[str]) -> str:
     return "." + "".join(f"[{letter.lower()}{letter.upper()}]" for letter in suffix[0][1:])
 
 
+_BASELINES_START = re.compile(rb'[^{]{0,3}\{\s*"format": \d+,\s*"(score|commit)":')
+
+
 def _is_a_baseline(path: Path) -> bool:
     """`evals/*.json` would take it for cases."""
     if path.suffix.lower() != ".json" or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as file:
-        return path.name == "baseline.json" or b'"suite_hash"' in file.read(300)
+        return path.name == "baseline.json" or _BASELINES_START.match(file.read(300)) is not None
 
 
 def eval_folders(root: Path, patterns: Iterable[str]) -> set[Path]:

@@ -125,6 +125,7 @@ class Settings(StrictModel):
     max_overall_drop: Points | None = None
     max_category_drop: Points | None = None
     max_cost_rise: float | None = Field(default=None, ge=0)
+    confirm_failures: bool = False
     concurrency: int | Literal["auto"] = "auto"
     timeout: float = Field(default=120, gt=0, le=86_400)
     replay_days: float = Field(default=7, ge=0)
@@ -197,7 +198,14 @@ class Settings(StrictModel):
             limits[name] = CategoryLimits(table.min_score, table.max_drop)
         critical = tuple(sorted(set(self.critical)))
         return Policy(
-            critical, repeat, self.max_overall_drop, self.max_category_drop, limits, self.samples, self.max_cost_rise
+            critical=critical,
+            repeat=repeat,
+            max_overall_drop=self.max_overall_drop,
+            max_category_drop=self.max_category_drop,
+            category=limits,
+            samples=self.samples,
+            max_cost_rise=self.max_cost_rise,
+            confirm_failures=self.confirm_failures,
         )
 
     def describe_target(self) -> str:

@@ -12,7 +12,7 @@ from pytest_evalgate.gate.attempt import Attempt, Outcome
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import CaseInfo
 from pytest_evalgate.gate.statistics import Tally
-from pytest_evalgate.gate.verdict import BLOCKING, CaseStatus, Verdict
+from pytest_evalgate.gate.verdict import BLOCKING, CaseStatus, Verdict, broken_cases
 
 CONTEXT = 30  # characters that stay before the difference between two texts
 
@@ -26,7 +26,7 @@ class CaseResult(NamedTuple):
     tally: Tally
     attempts: list[Attempt]
     earlier_passing_reply: str  # from the history or from blame, if no attempt of this run passed
-    blocks: bool  # by itself, or as a new failure within a score that broke its limit
+    blocks: bool  # by itself, or as a case that got worse within a score that broke its limit
 
     @property
     def worst(self) -> Attempt:
@@ -40,6 +40,11 @@ class CaseResult(NamedTuple):
     @property
     def summary(self) -> str:
         return f"{self.status}, {self.tally} passed"
+
+    @property
+    def slipped(self) -> bool:
+        """Whether it failed once, and then passed the attempts that were to confirm that."""
+        return self.status == "passed" and self.tally.failures > 0
 
     @property
     def where(self) -> str:
@@ -73,13 +78,15 @@ class CaseResult(NamedTuple):
 def case_results(evidence: Evidence, verdict: Verdict, earlier_passing_replies: Mapping[str, str]) -> list[CaseResult]:
     """In the order of the files, whatever order the cases ran in."""
     regressed = {group for group, status in verdict.group_statuses.items() if status == "regressed"}
+    broken = set(broken_cases(evidence)) if regressed else set()
     results = []
     for name, status in verdict.case_statuses.items():
         info = evidence.plan.cases[name]
-        blocks = status in BLOCKING or (status == "newly failing" and not regressed.isdisjoint((None, info.category)))
+        is_worse = status == "newly failing" or name in broken
+        blocks = status in BLOCKING or (is_worse and not regressed.isdisjoint((None, info.category)))
         attempts = evidence.by_case.get(name, [])
         earlier = earlier_passing_replies.get(name, "")
-        results.append(CaseResult(name, status, info, evidence.tallies[name], attempts, earlier, blocks))
+        results.append(CaseResult(name, status, info, evidence.tallies_as_made[name], attempts, earlier, blocks))
     return sorted(results, key=lambda result: (result.info.file, result.info.line))
 
 

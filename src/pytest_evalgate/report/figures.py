@@ -9,12 +9,12 @@ from statistics import median
 from typing import NamedTuple
 
 from pytest_evalgate.gate.attempt import Billing, Call, Tokens, total_tokens
-from pytest_evalgate.gate.baseline import Baseline, Cost
-from pytest_evalgate.gate.changes import own_noise
-from pytest_evalgate.gate.cost import NOTICEABLE_SECONDS, per_attempt, recorded_costs, run_costs
+from pytest_evalgate.gate.baseline import Cost
+from pytest_evalgate.gate.cost import NOTICEABLE_SECONDS, per_attempt, recorded_costs
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.judged import JudgedRate, Opinion, judged_rate
 from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.run_cost import run_costs
 from pytest_evalgate.gate.scores import GroupScore
 from pytest_evalgate.gate.verdict import Verdict
 from pytest_evalgate.llm.prices import BilledCall, total_dollars
@@ -36,7 +36,6 @@ def score_rows(evidence: Evidence, verdict: Verdict) -> list[ScoreRow]:
     # After an edit, an update measures a few cases, whose scores are not their categories'.
     if not evidence.attempts or (plan.mode.writes_baseline and not plan.is_whole_suite):
         return []
-    limits = _limits_from_now_on(verdict.new_baseline) if verdict.new_baseline and not plan.baseline else {}
     rows = []
     for group in (*verdict.categories, verdict.overall):
         baseline = None if plan.mode.is_share else group.baseline  # a share can't be compared with the whole
@@ -46,7 +45,7 @@ def score_rows(evidence: Evidence, verdict: Verdict) -> list[ScoreRow]:
                 group.label,
                 _points(baseline),
                 _score_now(plan, group),
-                _rule(plan, group, limits.get(group.category, group.limit)),
+                _rule(plan, group),
                 status,
             )
         )
@@ -63,12 +62,8 @@ def score_change(evidence: Evidence, verdict: Verdict) -> str:
     overall = verdict.overall
     if overall.score is None or overall.baseline is None or not evidence.scores_whole_suite:
         return ""
-    text = f"Overall change: {float(overall.score - overall.baseline):+.2f} points (+/-{overall.margin:.2f} at 95%)."
-    base = evidence.plan.base
-    if base:
-        since = overall.score - base.baseline.score
-        text += f" Against {float(base.baseline.score):.2f} at {base.ref}: {float(since):+.2f}."
-    return text
+    change = float(overall.score - overall.baseline)
+    return f"Overall change against the baseline: {change:+.2f} points (+/-{overall.margin:.2f} at 95%)."
 
 
 def _score_now(plan: RunPlan, group: GroupScore) -> str:
@@ -79,18 +74,14 @@ def _score_now(plan: RunPlan, group: GroupScore) -> str:
     return _points(group.score)
 
 
-def _limits_from_now_on(first: Baseline) -> dict[str | None, Fraction]:
-    """The noise is known only once there is a baseline."""
-    return {score.category: first.policy.limit(score.category, score.cases, score.noise) for score in own_noise(first)}
-
-
-def _rule(plan: RunPlan, group: GroupScore, limit: Fraction) -> str:
+def _rule(plan: RunPlan, group: GroupScore) -> str:
     if not plan.mode.uses_baseline:
         return "100%"
     if group.category in plan.policy.critical:
         if all(plan.must_pass(name) for name in group.cases):
             return "100%"
         return "100% but quarantine"
+    limit = group.limit if group.drop > group.stated_limit else group.stated_limit  # widened only where that counts
     rule = f"drop <= {min(float(limit), 100):.3g}"
     if group.min_score:
         rule += f", min {float(group.min_score):g}"

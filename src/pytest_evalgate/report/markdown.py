@@ -37,7 +37,7 @@ def render(report: Report) -> str:
         _bullets([reason.message for reason in report.verdict.reasons], REASONS_BYTES),
         _within(LIST_BYTES, map(_next_step, report.next_steps), len(report.next_steps)),
         _score_table(report.score_rows),
-        markdown_text(report.score_change),
+        markdown_text(f"{report.score_change} {report.baseline_text}".strip()),
         _table(ComparisonRow._fields, report.comparison.rows(), COMPARISON_BYTES),
         _titled("Failing cases", _failing_table(report)),
         _titled("Flaky cases", _flaky_table(report)),
@@ -71,7 +71,7 @@ def _score_table(rows: list[ScoreRow]) -> str:
 
 
 def _failing_table(report: Report) -> str:
-    rows = [_case_cells(case) for case in report.failing_cases if case.status != "flaky"]
+    rows = [_case_cells(case) for case in report.failing_cases if case.status != "flaky" and not case.slipped]
     return _table(("case", "input", "failed check", "reply", "last passing reply"), rows, FAILING_CASES_BYTES)
 
 

@@ -24,9 +24,10 @@ from pytest_evalgate.report.figures import (
     score_rows,
 )
 from pytest_evalgate.report.next_steps import NextStep, next_steps
-from pytest_evalgate.report.notes import Sections, build_sections
+from pytest_evalgate.report.notes import Sections, build_sections, describe_baseline
 from pytest_evalgate.store.findings import Blame
 from pytest_evalgate.store.history import History, PastRun
+from pytest_evalgate.util.wording import count
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Report:
     next_steps: Sequence[NextStep]
     score_rows: list[ScoreRow]
     score_change: str
+    baseline_text: str
     comparison: Comparison
     usage: Usage
     usage_text: str
@@ -82,6 +84,7 @@ def build_report(
         next_steps=next_steps(evidence, verdict, cases, is_baseline_written, was_blamed=blame is not None),
         score_rows=score_rows(evidence, verdict),
         score_change=score_change(evidence, verdict),
+        baseline_text=describe_baseline(evidence.plan, verdict),
         comparison=compare_with_baseline(evidence, opinions),
         usage=usage,
         usage_text=f"{describe_usage(evidence, usage)} {describe_effort(blame)}".strip(),
@@ -95,16 +98,18 @@ def build_report(
 def _failing_cases(plan: RunPlan, cases: Sequence[CaseResult]) -> list[CaseResult]:
     """An update also shows the failures that it is about to record for the first time."""
     failing = with_status(cases, *BLOCKING, "newly failing")
-    if plan.mode.writes_baseline:
-        failing += [case for case in with_status(cases, "tolerated") if case.name not in plan.recorded]
+    for case in with_status(cases, "tolerated", "passed"):
+        is_being_recorded = plan.mode.writes_baseline and case.tally.failures and case.name not in plan.recorded
+        if case.blocks or case.slipped or is_being_recorded:
+            failing.append(case)
     return failing
 
 
 def _headline(plan: RunPlan, verdict: Verdict, is_baseline_written: bool) -> str:
-    if plan.hunt:
-        return "partial: a flake hunt is no merge verdict"
     if not plan.mode.uses_baseline:
-        return "partial: a focused run is no merge verdict"
+        failed = sum(status in ("failed", "flaky") for status in verdict.case_statuses.values())
+        result = f"{count(failed, 'case')} failed, and " if failed else ""
+        return f"partial: {result}a {'flake hunt' if plan.hunt else 'focused run'} is no merge verdict"
     if plan.mode.writes_baseline:
         if verdict.reasons:
             return f"{verdict.name}: the update is refused"

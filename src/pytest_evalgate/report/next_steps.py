@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pytest_evalgate.gate.blocking_rules import Reason, accept_command, update_command
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.gate.verdict import Verdict, broken_cases
+from pytest_evalgate.gate.verdict import TOLERATED, Verdict, broken_cases
 from pytest_evalgate.project.settings import is_url
 from pytest_evalgate.report.cases import CaseResult, with_status
 from pytest_evalgate.report.notes import is_blocked_against_format_1
@@ -38,6 +38,8 @@ def next_steps(
     if not was_blamed and _blame_could_help(evidence, verdict):
         steps.append(NextStep("To find the edit that broke them:", _blame_command(plan)))
     steps += _other_fixes(verdict.reasons)
+    if verdict.name == "regressed" and verdict.failures_were_replayed:
+        steps.append(_ask_afresh(plan))
     if plan.mode.writes_baseline and any(name not in plan.recorded for name in evidence.failed_critical_cases):
         advice = "To go ahead for now, paste this into each critical case that failed:"
         steps.append(NextStep(advice, _quarantine_field(plan)))
@@ -50,6 +52,11 @@ def next_steps(
     if verdict.clearly_better:
         steps += _lock_in(plan, with_status(cases, "newly failing"))
     return steps
+
+
+def _ask_afresh(plan: RunPlan) -> NextStep:
+    advice = "If the model was only unlucky when these were cached, clear the cache and ask it again:"
+    return NextStep(advice, accept_command(plan))
 
 
 def _blame_could_help(evidence: Evidence, verdict: Verdict) -> bool:
@@ -79,7 +86,7 @@ def _fix_the_app(plan: RunPlan, reasons: Sequence[Reason], cases: Sequence[CaseR
     app_is_at_fault = any(reason.is_the_apps_fault for reason in reasons)
     failing = with_status(cases, "failed", "flaky")
     if app_is_at_fault:
-        failing += with_status(cases, "newly failing")
+        failing += [case for case in with_status(cases, *TOLERATED) if case.blocks or case.status == "newly failing"]
     if failing:
         which = "those cases" if len(failing) <= MAX_CASES_IN_A_COMMAND else f"the first {MAX_CASES_IN_A_COMMAND} cases"
         return [NextStep(f"{FIX_THE_APP} To try {which}:", _command_to_run(failing, plan))]

@@ -9,15 +9,15 @@ from fractions import Fraction
 from math import ceil
 from typing import NamedTuple
 
-from pytest_evalgate.gate.accepted_reasons import reasons_since_base
 from pytest_evalgate.gate.attempt import model_calls
-from pytest_evalgate.gate.baseline import Baseline
+from pytest_evalgate.gate.baseline import Baseline, suite_hash
 from pytest_evalgate.gate.changes import ScoreShift, own_noise
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.judged import Opinion, RulingsUpdate
 from pytest_evalgate.gate.plan import RunPlan, estimate
-from pytest_evalgate.gate.policy import Policy, default_limit
+from pytest_evalgate.gate.policy import CLEARING_ATTEMPTS, Policy, default_limit
 from pytest_evalgate.gate.statistics import pass_rate
+from pytest_evalgate.gate.update import clears_cache
 from pytest_evalgate.gate.verdict import Verdict
 from pytest_evalgate.llm.response import is_abnormal
 from pytest_evalgate.util.wording import count, first_few, unique
@@ -35,17 +35,13 @@ def limit_notes(evidence: Evidence, verdict: Verdict) -> Iterator[str]:
         return
 
     if baseline.has_flaky_cases:
-        yield from _about_noise(baseline, plan.policy)
+        yield from _about_tight_limits(baseline, plan.policy)
     else:
         yield from _about_a_small_suite(baseline, plan.policy)
     if is_a_finished_update:
         yield from _about_min_scores(baseline)
-    elif not evidence.has_gaps:
-        widened = [
-            f"{group.label} {float(group.limit):.3g}" for group in verdict.categories if group.is_widened_by_the_run
-        ]
-        if widened:
-            yield f"This change moved cases both ways, which widens these limits (in points): {first_few(widened)}."
+    elif not verdict.reasons:
+        yield from _about_widened_limits(baseline, verdict)
 
 
 def _about_a_small_suite(baseline: Baseline, policy: Policy) -> Iterator[str]:
@@ -57,20 +53,29 @@ def _about_a_small_suite(baseline: Baseline, policy: Policy) -> Iterator[str]:
         )
 
 
-def _about_noise(baseline: Baseline, policy: Policy) -> Iterator[str]:
+def _about_widened_limits(baseline: Baseline, verdict: Verdict) -> Iterator[str]:
+    """Only those that let this run pass."""
+    noise = {score.category: score for score in own_noise(baseline)}
+    for group in (verdict.overall, *verdict.categories):
+        if not group.is_saved_by_noise:
+            continue
+        fell = (
+            f"{group.label} fell by {float(group.drop):.3g} points, over its limit of {float(group.stated_limit):.3g}"
+        )
+        if group.drop > noise[group.category].noise:
+            yield f"{fell}. This change moved cases both ways, which widens that limit to {float(group.limit):.3g}."
+        else:
+            advice = _how_to_tighten(baseline, noise[group.category])
+            yield f"{fell}. Flaky cases widen that limit to {float(group.limit):.3g}. {advice}"
+
+
+def _about_tight_limits(baseline: Baseline, policy: Policy) -> Iterator[str]:
     with_flaky_cases = {None, *(case.category for case in baseline.cases.values() if case.is_flaky)}
-    widened = []
     too_tight = []
     for score in own_noise(baseline):
-        if score.category not in with_flaky_cases or score.noise <= policy.limit(score.category, score.cases):
-            continue
-        if policy.written_limit(score.category) is None:
-            widened.append(score)
-        else:
+        written = policy.written_limit(score.category)
+        if score.category in with_flaky_cases and written is not None and written < score.noise:
             too_tight.append(score)
-
-    if widened:
-        yield f"Flaky cases widen these limits (in points): {_noises(widened)}. {_how_to_tighten(baseline, widened[0])}"
     if too_tight:
         yield (
             f"A written limit is below the noise, so it will block some harmless changes. The noise (in points): "
@@ -85,7 +90,7 @@ def _noises(scores: list[ScoreShift]) -> str:
 def _how_to_tighten(baseline: Baseline, score: ScoreShift) -> str:
     flaky = [name for name, case in baseline.cases.items() if case.is_flaky and score.category in (None, case.category)]
     flaky.sort(key=lambda name: (abs(pass_rate(baseline.cases[name].tally) - Fraction(1, 2)), name))
-    advice = f"To tighten them, fix the flakiest cases ({first_few(flaky, 3)}), add cases"
+    advice = f"To tighten it, fix the flakiest cases ({first_few(flaky, 3)}), add cases"
 
     # Noise falls with the square root of the samples.
     samples = baseline.policy.samples
@@ -93,7 +98,7 @@ def _how_to_tighten(baseline: Baseline, score: ScoreShift) -> str:
     needed = ceil(samples * (score.noise / default) ** 2)
     if needed <= MOST_SAMPLES_TO_SUGGEST:
         return f"{advice}, or set samples = {needed} for about {float(default):.3g}."
-    return f"{advice}, or raise `samples`: {4 * samples} would about halve them."
+    return f"{advice}, or raise `samples`: {4 * samples} would about halve it."
 
 
 def _about_min_scores(baseline: Baseline) -> Iterator[str]:
@@ -119,6 +124,8 @@ def run_notes(evidence: Evidence, verdict: Verdict) -> list[str]:
     if evidence.attempts:
         notes += _about_calls(evidence)
         notes += _about_sampling(plan, verdict)
+        notes += _about_slips(evidence)
+        notes += _about_an_unrecorded_gain(evidence, verdict)
     if verdict.new_baseline:
         notes += _excused_calls(evidence)
     notes += limit_notes(evidence, verdict)
@@ -210,6 +217,31 @@ def _about_sampling(plan: RunPlan, verdict: Verdict) -> Iterator[str]:
         )
 
 
+def _about_slips(evidence: Evidence) -> Iterator[str]:
+    confirmed = [name for name in evidence.lone_failures if name not in evidence.unmeasured_cases]
+    if confirmed:
+        names = first_few(confirmed)
+        yield f"Failed once, then passed {CLEARING_ATTEMPTS} more attempts, and so counts as passing: {names}."
+    paying = [name for name in evidence.tallies if evidence.plan.debt_of(name).can_be_paid]
+    if paying:
+        yield f"Failed in an earlier run, and so took {CLEARING_ATTEMPTS} fresh attempts: {first_few(paying)}."
+
+
+def _about_an_unrecorded_gain(evidence: Evidence, verdict: Verdict) -> Iterator[str]:
+    gain = evidence.plan.unrecorded_gain
+    overall = verdict.overall
+    if (
+        gain
+        and overall.score is not None
+        and evidence.scores_whole_suite
+        and gain.score - overall.score > overall.limit
+    ):
+        yield (
+            f"The earlier commit {gain.commit[:12]} scored {gain.score:.2f}, and this run {float(overall.score):.2f}. "
+            "That gain was never recorded in the baseline, so losing it doesn't block."
+        )
+
+
 class Section(NamedTuple):
     """A list under a title. One with no items is not shown."""
 
@@ -244,30 +276,43 @@ def build_sections(
 
 def _changes(plan: RunPlan, verdict: Verdict) -> Section:
     items = [change.describe() for change in verdict.changes]
-    if plan.base and (plan.mode.judges_commit or verdict.new_baseline):
+    baseline = verdict.new_baseline or plan.baseline
+    reasons = []
+    if plan.base and baseline and (plan.mode.judges_commit or verdict.new_baseline):
         title = f"Changes to the baseline and limits since {plan.base.ref}"
-        reasons = [entry.reason for entry in reasons_since_base(plan, verdict.new_baseline or plan.baseline)]
+        reasons = unique(waiver.reason for waiver in baseline.waivers_since(plan.base.baseline))
     elif verdict.new_baseline:
         title = "Recorded"
         reasons = [plan.accept] if plan.accept else []
     else:
         title = "Measured, but not recorded"
-        reasons = []
     items += [f"reason given: {reason}" for reason in reasons]
     if verdict.changes and plan.mode.can_allow_merge:
-        items += _scores_at_the_base(plan, verdict)
+        items += _scores_at_the_base(plan)
     return Section(title, items)
 
 
-def _scores_at_the_base(plan: RunPlan, verdict: Verdict) -> Iterator[str]:
+def _scores_at_the_base(plan: RunPlan) -> Iterator[str]:
     """Against a baseline that was recorded again, a lower score shows as no change."""
-    if plan.base is None:
+    if plan.baseline is None or plan.base is None or plan.base.baseline is None:
         return
     at_the_base = {score.category: score.before for score in own_noise(plan.base.baseline)}
-    for group in (verdict.overall, *verdict.categories):
-        before = at_the_base.get(group.category)
-        if before is not None and group.score is not None and before != group.baseline:
-            yield f"{group.label} scored {float(before):.2f} at {plan.base.ref}, and {float(group.score):.2f} now"
+    for score in own_noise(plan.baseline):
+        before = at_the_base.get(score.category, score.before)
+        if before != score.before:
+            figures = f"{float(before):.2f} at {plan.base.ref}, and {float(score.before):.2f} here"
+            yield f"the baseline has {score.category or 'overall'} at {figures}"
+
+
+def describe_baseline(plan: RunPlan, verdict: Verdict) -> str:
+    """The file holds neither figure, since they would conflict in every merge."""
+    baseline = verdict.new_baseline or plan.baseline
+    if baseline is None or not plan.mode.uses_baseline:
+        return ""
+    text = f"The baseline's score is {float(baseline.score):.2f}, and its suite hash is {suite_hash(baseline.cases)}."
+    if plan.mode.writes_baseline and not verdict.reasons:
+        text += f" The response cache was {'cleared' if clears_cache(plan) else 'not cleared'}."
+    return text
 
 
 def _quarantine(plan: RunPlan) -> Section:

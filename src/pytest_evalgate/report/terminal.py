@@ -177,6 +177,8 @@ def _sections(report: Report, layout: Layout) -> Iterator[Line]:
         yield from layout.bullets(section.items, colour="yellow" if section.is_warning else "")
     if report.evidence.attempts:
         yield from layout.wrapped(f"{report.score_change} {report.usage_text}".strip())
+    if report.evidence.plan.mode.writes_baseline and not report.is_blocked:
+        yield from layout.wrapped(report.baseline_text)
 
 
 def _verdict(report: Report, layout: Layout) -> Iterator[Line]:

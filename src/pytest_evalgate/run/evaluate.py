@@ -65,6 +65,7 @@ def evaluate(project: Project, plan: RunPlan, target: Target, listeners: Sequenc
         cache_epoch=cache_epoch(plan),
         has_several_attempts=len(plan.selected) > 1 or plan.mode.writes_baseline or len(first_jobs(plan)) > 1,
         calls_per_attempt=plan.calls_per_attempt,
+        generations={name: debt.generation for name, debt in plan.debts.items() if debt.generation},
     )
     with open_run(project, options) as context:
         evaluation = _Evaluation(plan, context, listeners)
@@ -159,7 +160,7 @@ class _Evaluation:
             return
         from pytest_evalgate.runner.judge import ask_judge  # most runs have no judge, and need not wait for this
 
-        before = comparable_rulings(self._context.project, self._plan.cases)
+        before = comparable_rulings(self._context.project, self._plan)
         for listener in self._listeners:
             listener.judging_started(len(first_attempts))
         for results in ask_judge(first_attempts, self._context):

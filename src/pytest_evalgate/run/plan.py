@@ -1,90 +1,32 @@
-"""Gather what is known before the first call: the cases, the policy, the baseline and the base ref.
+"""Gather what is known before the first call: the cases, the policy, the baseline, the base ref and the history.
 
-This is where files and git are read for the gate, which is pure. The base ref is read because anyone could delete the
-baseline and record a lower one.
+This is where files and git are read for the gate, which is pure.
 """
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
 
-from pytest_evalgate.gate.baseline import Baseline, suite_hash
-from pytest_evalgate.gate.plan import MODES, BaseRef, CaseInfo, Kind, RunPlan
-from pytest_evalgate.gate.policy import Policy
+from pytest_evalgate.gate.baseline import Baseline, CaseName, suite_hash
+from pytest_evalgate.gate.judged import Ruling
+from pytest_evalgate.gate.plan import MODES, CaseInfo, Kind, RunPlan
+from pytest_evalgate.gate.renames import under_todays_names
 from pytest_evalgate.gate.sampling import share
 from pytest_evalgate.gate.update import cases_to_measure
 from pytest_evalgate.project.check_source import check_source
-from pytest_evalgate.project.digest import case_digest, fingerprint
+from pytest_evalgate.project.digest import case_meaning, fingerprint
 from pytest_evalgate.project.loader import Entry
-from pytest_evalgate.project.locate import parse_table, relative_name
+from pytest_evalgate.project.locate import relative_name
 from pytest_evalgate.project.project import Project
-from pytest_evalgate.project.settings import Settings, load_settings
+from pytest_evalgate.run.base import FoundBase, find_base_ref
 from pytest_evalgate.store import git
 from pytest_evalgate.store.baseline_file import NewerFormat, parse_baseline
-from pytest_evalgate.store.git import github_base
+from pytest_evalgate.store.database import Database
+from pytest_evalgate.store.history import History
 from pytest_evalgate.util.errors import UsageError
 from pytest_evalgate.util.masking import excerpt
-
-
-class FoundBase(NamedTuple):
-    """The base, if there is one to hold this run to."""
-
-    base: BaseRef | None = None
-    notes: tuple[str, ...] = ()
-    fault: str = ""  # there is one, but it can't be read
-
-
-def find_base_ref(project: Project, ref: str | None, baseline_is_overridden: bool) -> FoundBase:
-    if ref is not None:
-        commit = git.resolve_commit(project.root, ref)
-        if commit is None:
-            raise UsageError(f"--evalgate-base: git knows no commit '{ref}' here. Fetch it, or correct the name.")
-        return _read_base(project, ref, commit, baseline_is_overridden)
-
-    base = github_base(project.root)
-    if base is None:
-        return FoundBase()
-    if base.commit is None:
-        named = f" ({base.ref})" if base.ref else ""
-        return FoundBase(fault=f"the base of this change{named} is not in this clone, so its baseline can't be read")
-    return _read_base(project, base.ref, base.commit, baseline_is_overridden)
-
-
-def _read_base(project: Project, ref: str, commit: str, baseline_is_overridden: bool) -> FoundBase:
-    base_settings = _settings_at(project, commit)
-    # The base's own path too, or moving the file would look like a first adoption.
-    paths = [project.settings.baseline]
-    if base_settings and baseline_is_overridden:
-        paths.append(base_settings.baseline)
-    elif base_settings:
-        paths.insert(0, base_settings.baseline)
-
-    notes = []
-    for path in paths:
-        name = relative_name(project.root / path, project.root)
-        try:
-            baseline = parse_baseline(git.file_at(project.root, commit, name) or b"", f"{ref}:{name}")
-        except UsageError as error:
-            notes.append(f"{error}.")
-            continue
-        if baseline:
-            policy = base_settings.policy() if base_settings else baseline.policy
-            return FoundBase(BaseRef(ref, baseline, policy, commit), tuple(notes))
-    notes.append(f"{ref} has no usable baseline, so this counts as a first adoption.")
-    return FoundBase(notes=tuple(notes))
-
-
-def _settings_at(project: Project, commit: str) -> Settings | None:
-    content = git.file_at(project.root, commit, "pyproject.toml") or b""
-    try:
-        table = parse_table(content, "pyproject.toml")
-        if table is None:
-            return None
-        return load_settings(table, "pyproject.toml")
-    except UsageError:
-        return None
-
 
 NO_JUDGE = 'Rubrics were skipped: there is no judge. Set judge = { model = "..." } in [tool.evalgate].'
 
@@ -108,14 +50,14 @@ class RunRequest:
 
 
 def plan_run(project: Project, request: RunRequest) -> RunPlan:
-    """Reads the baseline and asks git, but writes nothing."""
+    """Reads the baseline and the history, and asks git."""
     settings = project.settings
     mode = MODES[request.kind]
-    cases = _case_infos(project)
+    meanings = _meanings(project)
+    cases = {name: _case_info(entry, meanings[name], project) for name, entry in project.suite.entries.items()}
     policy = settings.policy(request.repeat)
     baseline, baseline_fault = _read_baseline(project, will_overwrite=mode.writes_baseline)
     checkout = git.checkout(project.root)
-    selected = _cases_to_run(request, cases, baseline, policy)
 
     notes = list(project.suite.notes)
     if settings.judge is None and any(map(project.rubric_of, cases)):
@@ -125,17 +67,23 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
         found = find_base_ref(project, request.base, request.baseline_is_overridden)
     notes += found.notes
 
-    return RunPlan(
+    def digest_under(name: str, other: CaseName) -> str:
+        return fingerprint(meanings[name] | other._asdict())
+
+    base = found.base
+    if base and base.baseline:
+        base = replace(base, baseline=under_todays_names(base.baseline, cases, digest_under))
+
+    plan = RunPlan(
         kind=request.kind,
         date=project.today,
         policy=policy,
         repeat=request.repeat or settings.repeat,
         cases=cases,
-        selected=selected,
-        only_for_the_judge=_lacking_a_ruling(project, cases, selected) if mode.writes_baseline else (),
-        baseline=baseline,
+        selected=_cases_asked_for(request, cases),
+        baseline=baseline and under_todays_names(baseline, cases, digest_under),
         baseline_fault=baseline_fault,
-        base=found.base,
+        base=base,
         base_fault=found.fault,
         accept=request.accept,
         hunt=request.repeat is not None and not mode.uses_baseline,
@@ -146,6 +94,7 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
         shard=request.shard,
         commit=checkout.commit,
         tree=checkout.tree,
+        has_modified_files=checkout.tree != checkout.committed_tree,
         state=_state(checkout, settings.describe_target(), baseline, cases),
         target=settings.describe_target(),
         target_is_overridden=request.target_is_overridden,
@@ -155,12 +104,31 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
         notes=tuple(notes),
     )
 
+    plan = _with_history(plan, project)
+    if mode.writes_baseline:
+        selected = cases_to_measure(plan)
+        covered = {*selected, *comparable_rulings(project, plan)}
+        lacking_a_ruling = tuple(name for name, case in cases.items() if case.judged and name not in covered)
+        plan = replace(plan, selected=selected, only_for_the_judge=lacking_a_ruling)
+    return plan
 
-def _cases_to_run(
-    request: RunRequest, cases: Mapping[str, CaseInfo], baseline: Baseline | None, policy: Policy
-) -> tuple[str, ...]:
-    if MODES[request.kind].writes_baseline:
-        return cases_to_measure(baseline, cases, policy, request.accept)
+
+def _with_history(plan: RunPlan, project: Project) -> RunPlan:
+    if plan.fresh or not project.output.database.exists():
+        return plan
+    with Database(project.output.database) as database:
+        history = History(database)
+        gains = history.unrecorded_gains(plan) if plan.mode.can_allow_merge else []
+        return replace(
+            plan,
+            earlier=history.earlier_failures(plan.state) if plan.mode.judges_commit else (),
+            debts=history.debts.of(plan),
+            unrecorded_gain=next((gain for gain in gains if git.is_an_ancestor(project.root, gain.commit)), None),
+            notes=(*plan.notes, *database.notes),
+        )
+
+
+def _cases_asked_for(request: RunRequest, cases: Mapping[str, CaseInfo]) -> tuple[str, ...]:
     if request.shard:
         return share(cases, request.shard)
     if request.selected is None:
@@ -172,33 +140,44 @@ def _state(checkout: git.Checkout, target: str, baseline: Baseline | None, cases
     """What a failed verdict is remembered by."""
     if not checkout.tree:
         return None
-    reasons = [entry.reason for entry in baseline.accepted] if baseline else []  # the baseline may be untracked
+    waivers = baseline.accepted if baseline else ()  # the baseline may be untracked
+    reasons = [reason for (reason, _), _ in groupby(waivers, lambda waiver: (waiver.reason, waiver.date))]
     return fingerprint([checkout.tree, checkout.folder, target, fingerprint(reasons), suite_hash(cases)])
 
 
-def comparable_rulings(project: Project, cases: Mapping[str, CaseInfo]) -> dict[str, bool]:
+def recorded_rulings(project: Project, plan: RunPlan) -> dict[str, Ruling]:
+    """By today's names of the cases."""
+    written = project.recorded_rulings()
+    rulings = {}
+    for name, line in plan.baseline.cases.items() if plan.baseline else ():
+        ruling = written.get(line.renamed_from.id if line.renamed_from else name)
+        if ruling:
+            rulings[name] = ruling._replace(digest=line.digest)
+    return rulings
+
+
+def comparable_rulings(project: Project, plan: RunPlan) -> dict[str, bool]:
     """What the baseline has from today's judge on today's cases."""
     judge = project.settings.judge
     if judge is None:
         return {}
     comparable = {}
-    for name, ruling in project.recorded_rulings().items():
-        if name in cases and ruling.digest == cases[name].digest and ruling.judge == judge.name:
+    for name, ruling in recorded_rulings(project, plan).items():
+        if name in plan.cases and ruling.digest == plan.cases[name].digest and ruling.judge == judge.name:
             comparable[name] = ruling.passed
     return comparable
 
 
-def _lacking_a_ruling(project: Project, cases: Mapping[str, CaseInfo], selected: Sequence[str]) -> tuple[str, ...]:
-    covered = {*selected, *comparable_rulings(project, cases)}
-    return tuple(name for name, case in cases.items() if case.judged and name not in covered)
-
-
-def _case_infos(project: Project) -> dict[str, CaseInfo]:
+def _meanings(project: Project) -> dict[str, dict[str, Any]]:
+    settings = project.settings
     sources = {name: check_source(check) for name, check in project.custom_checks.items()}
-    return {name: _case_info(entry, sources, project) for name, entry in project.suite.entries.items()}
+    entries = project.suite.entries
+    return {
+        name: case_meaning(entries[name].case, sources, settings.reply_field, settings.every_case) for name in entries
+    }
 
 
-def _case_info(entry: Entry, check_sources: Mapping[str, str], project: Project) -> CaseInfo:
+def _case_info(entry: Entry, meaning: dict[str, Any], project: Project) -> CaseInfo:
     settings = project.settings
     case = entry.case
     question = " / ".join(case.turn_inputs) or case.input
@@ -207,7 +186,8 @@ def _case_info(entry: Entry, check_sources: Mapping[str, str], project: Project)
     quarantine = case.quarantine
     return CaseInfo(
         category=case.category,
-        digest=case_digest(case, check_sources, settings.reply_field, settings.every_case),
+        digest=fingerprint(meaning),
+        content=fingerprint(meaning | CaseName("", "")._asdict()) if entry.critical else "",
         critical=entry.critical,
         file=entry.file,
         line=entry.line,

@@ -7,7 +7,6 @@ so cancelling the job doesn't make it go away.
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 from pydantic_core import to_json
@@ -50,17 +49,12 @@ class Recorder(Listener):
         self._database = None
         self.history = None
         if not fresh:
-            self._database = self._open_files.enter_context(Database(self._output.database))
+            self._database = self._open_files.enter_context(Database(self._output.database, check_integrity=False))
             self.history = History(self._database)
         self.attempts: list[Attempt] = []
         self.opinions: list[Opinion] = []
         self._write_error: Stop | None = None
         self._failure_is_remembered = False
-
-    def with_earlier_failures(self, plan: RunPlan) -> RunPlan:
-        if self.history is None or not plan.mode.judges_commit:
-            return plan
-        return replace(plan, earlier=self.history.earlier_failures(plan.state))
 
     def start(self, so_far: StoredRun) -> None:
         """Write the plan at once, so that a run that dies in the ordinary tests leaves unfinished evidence."""
@@ -73,11 +67,13 @@ class Recorder(Listener):
         attempts = [result.attempt for result in results]
         self.attempts += attempts
         self._write(attempts)
-        if self.history is None or self._failure_is_remembered:
+        if self.history is None:
             return
         # At once, so that cancelling the run doesn't make the failure go away.
         failed = [attempt for attempt in attempts if blocks_for_certain(self._plan, attempt)]
-        if failed:
+        for attempt in failed:
+            self.history.debts.owe(self._plan, attempt.case)
+        if failed and not self._failure_is_remembered:
             self.history.remember_failure(self._plan, failure_of("regressed", failed))
             self._failure_is_remembered = True
 

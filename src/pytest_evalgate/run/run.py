@@ -19,6 +19,7 @@ from pytest_evalgate.project.project import Project
 from pytest_evalgate.report import github
 from pytest_evalgate.report.model import Report, build_report
 from pytest_evalgate.run.evaluate import INTERRUPTED, Interrupted, Listener, evaluate
+from pytest_evalgate.run.plan import recorded_rulings
 from pytest_evalgate.run.record import PriceLoader, Recorder, merge_shards, write_reports
 from pytest_evalgate.runner.targets import Target
 from pytest_evalgate.store import git
@@ -72,7 +73,6 @@ def run(
     """Open the run's files, let the caller `evaluate`, and then decide and publish, however that ended."""
     try:
         recorder = Recorder(project, plan.fresh)
-        plan = recorder.with_earlier_failures(plan)
         so_far = StoredRun(Evidence(plan, summary=RunSummary()), [])
         if shards_folder:
             so_far = merge_shards(plan, shards_folder)
@@ -133,7 +133,9 @@ def _updated_rulings(
     if not evidence.plan.mode.writes_baseline or verdict.reasons:
         return None
     judge = project.settings.judge
-    return update_rulings(evidence, recorder.opinions, project.recorded_rulings(), judge.name if judge else "")
+    return update_rulings(
+        evidence, recorder.opinions, recorded_rulings(project, evidence.plan), judge.name if judge else ""
+    )
 
 
 def judge_again(stored: StoredRun, output: OutputFolder, must_prove_the_commit: bool) -> Report:

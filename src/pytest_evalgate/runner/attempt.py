@@ -84,7 +84,7 @@ class AttemptRunner:
         self._timeouts_in_a_row = 0
 
     def new_state(self, job: Job) -> AttemptState:
-        key = attempt_key(self._context.options.cache_epoch, job.case, job.number)
+        key = attempt_key(self._context.options.cache_epoch_of(job.case), job.case, job.number)
         return AttemptState(key, self._context.clock)
 
     def run(self, job: Job, state: AttemptState) -> AttemptResult:

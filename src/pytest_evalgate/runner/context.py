@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_evalgate.gate.accepted_reasons import CACHE_CLEARED
 from pytest_evalgate.gate.evidence import RunSummary
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.update import clears_cache
@@ -39,6 +38,11 @@ class RunOptions(NamedTuple):
     cache_epoch: str = ""
     has_several_attempts: bool = False  # so that they may share a prompt
     calls_per_attempt: int | None = None  # the most model calls that a case needs, if the baseline knows
+    generations: dict[str, int] | None = None  # of the cases whose cached responses were replaced after a slip
+
+    def cache_epoch_of(self, case: str) -> str:
+        generation = (self.generations or {}).get(case)
+        return f"{self.cache_epoch} generation {generation}" if generation else self.cache_epoch
 
 
 class RunContext:
@@ -160,9 +164,7 @@ def cache_file(project: Project, plan: RunPlan) -> str:
 
 def cache_epoch(plan: RunPlan) -> str:
     """Part of every key in the response cache, so that a reason which changes it clears the cache."""
-    reasons = []
-    if plan.baseline:
-        reasons += [entry.reason for entry in plan.baseline.accepted if CACHE_CLEARED in entry.waived]
+    reasons = plan.baseline.cache_reasons if plan.baseline else []
     if clears_cache(plan):
         reasons.append(plan.accept)
     return fingerprint(reasons)

@@ -1,25 +1,29 @@
 """The baseline as JSON, with one line for each case.
 
-People review its diff, so a line changes only when its case does.
+People review its diff and git merges it, so a line changes only when its case does. For the same reason, the reasons
+that were given for a case are on its line, and nothing in the file sums up the lines.
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from pytest_evalgate.gate.baseline import MAX_PER_ROUND, Baseline, CaseBaseline, suite_hash
+from pytest_evalgate.gate.baseline import MAX_PER_ROUND, Baseline, CaseBaseline, Waiver
 from pytest_evalgate.gate.judged import Ruling
-from pytest_evalgate.gate.policy import DEFAULT_SAMPLES
-from pytest_evalgate.store.migrations import baseline_from_format_1
+from pytest_evalgate.gate.policy import FEWEST_SAMPLES
+from pytest_evalgate.store.migrations import migrate_baseline
 from pytest_evalgate.util.errors import UsageError
 
-FORMAT = 2
+FORMAT = 3
+# Ends the cases, so that the last one has a comma too, and adding a case changes no other line.
+END_OF_CASES = ""
 
 _to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
-_CASE_DEFAULTS = {field.name: field.default for field in fields(CaseBaseline)}
+_DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kind in (CaseBaseline, Waiver)}
 
 
 class NewerFormat(UsageError):
@@ -29,7 +33,6 @@ class NewerFormat(UsageError):
 def format_baseline(baseline: Baseline, rulings: Mapping[str, Ruling]) -> str:
     one_line_values = {
         "format": FORMAT,
-        **_totals(baseline),
         "commit": baseline.commit,
         "policy": asdict(baseline.policy),
         "requested_models": baseline.requested_models,
@@ -37,8 +40,15 @@ def format_baseline(baseline: Baseline, rulings: Mapping[str, Ruling]) -> str:
     if baseline.has_format_1_scores:
         one_line_values["has_format_1_scores"] = True
     models = [_member(name, asdict(use)) for name, use in baseline.models.items()]
-    accepted = [_to_json(asdict(entry)) for entry in baseline.accepted]
-    cases = [_member(name, _line(case, rulings.get(name))) for name, case in sorted(baseline.cases.items())]
+
+    waivers_by_case = defaultdict(list)
+    for waiver in baseline.accepted:
+        waivers_by_case[waiver.case].append(_without_defaults(replace(waiver, case="")))
+    accepted = list(map(_to_json, waivers_by_case.pop("", [])))
+    lines = {name: _line(case, rulings.get(name)) for name, case in baseline.cases.items()}
+    for name, waivers in waivers_by_case.items():
+        lines.setdefault(name, {"removed": True})["accepted"] = waivers
+    cases = [*(_member(name, line) for name, line in sorted(lines.items())), _member(END_OF_CASES, None)]
 
     members = [_member(name, value) for name, value in one_line_values.items()]
     members.append('"models": {' + _one_per_line(models) + "}")
@@ -57,8 +67,13 @@ def _one_per_line(items: list[str]) -> str:
     return "\n    " + ",\n    ".join(items) + "\n  "
 
 
+def _without_defaults(record: CaseBaseline | Waiver) -> dict[str, Any]:
+    defaults = _DEFAULTS[type(record)]
+    return {name: getattr(record, name) for name, default in defaults.items() if getattr(record, name) != default}
+
+
 def _line(case: CaseBaseline, ruling: Ruling | None) -> dict[str, Any]:
-    line = {name: getattr(case, name) for name, default in _CASE_DEFAULTS.items() if getattr(case, name) != default}
+    line = _without_defaults(case)
     if case.cost:
         line["cost"] = asdict(case.cost)
     if ruling:
@@ -73,16 +88,11 @@ def parse_rulings(content: bytes) -> dict[str, Ruling]:
     rulings = {}
     try:
         for name, line in json.loads(content)["cases"].items():
-            if "ruling" in line:
+            if line and "ruling" in line:
                 rulings[name] = Ruling(line["digest"], line["ruling"]["judge"], line["ruling"]["passed"] is True)
     except (ValueError, LookupError, TypeError, AttributeError):
         return {}
     return rulings
-
-
-def _totals(baseline: Baseline) -> dict[str, object]:
-    """The score and the hash. They follow from the cases, so they show whether lines were edited or merged."""
-    return {"score": round(float(baseline.score), 4), "suite_hash": suite_hash(baseline.cases)}
 
 
 def parse_baseline(content: bytes, file_name: str) -> Baseline | None:
@@ -91,17 +101,33 @@ def parse_baseline(content: bytes, file_name: str) -> Baseline | None:
     if written == {}:
         return None
     _check_format(written, file_name)
-    if written["format"] == 1:
-        baseline_from_format_1(written)
     try:
+        if written["format"] == FORMAT:
+            _gather_waivers(written)
+        migrate_baseline(written, written["format"])
         baseline = TypeAdapter(Baseline).validate_python(written)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise UsageError(f"{file_name} can't be read ({place}: {first['msg']})") from None
-    if not _adds_up(baseline, written):
-        raise UsageError(f"{file_name} doesn't add up: its lines were edited by hand or merged")
+    except (LookupError, TypeError, AttributeError, ValueError):
+        raise UsageError(f"{file_name} can't be read (its cases or reasons are damaged)") from None
+    if (
+        baseline.policy.samples < FEWEST_SAMPLES
+        or not baseline.cases
+        or not all(map(_is_possible, baseline.cases.values()))
+    ):
+        raise UsageError(f"{file_name} doesn't add up: its lines were edited by hand")
     return baseline
+
+
+def _gather_waivers(written: dict[str, Any]) -> None:
+    lines = written["cases"]
+    lines.pop(END_OF_CASES, None)
+    for name, line in list(lines.items()):
+        written["accepted"] += [waiver | {"case": name} for waiver in line.pop("accepted", [])]
+        if line.get("removed"):
+            del lines[name]
 
 
 def _parse_json(content: bytes, file_name: str) -> Any:
@@ -119,21 +145,14 @@ def _check_format(written: Any, file_name: str) -> None:
     version = written.get("format") if isinstance(written, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise NewerFormat(f"{file_name} has format {version}, from a newer pytest-evalgate. Upgrade the plugin")
-    if version not in (1, FORMAT):
+    if version not in (1, 2, FORMAT):
         raise UsageError(f"{file_name} is not a pytest-evalgate baseline")
-
-
-def _adds_up(baseline: Baseline, written: dict[str, Any]) -> bool:
-    if baseline.policy.samples < DEFAULT_SAMPLES:
-        return False
-    if not baseline.cases or not all(map(_is_possible, baseline.cases.values())):
-        return False
-    return all(written.get(key) == value for key, value in _totals(baseline).items())
 
 
 def _is_possible(case: CaseBaseline) -> bool:
     return (
         case.attempts > 0
+        and case.renamed_from is None
         and 0 <= case.passes <= case.attempts
         and 1 <= case.per_round <= MAX_PER_ROUND
         and case.tokens >= 0

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple, Self
 
 from pytest_evalgate.util.errors import UsageError
 
-FORMAT = 2
+FORMAT = 3
 LOCK_TIMEOUT = 30  # seconds to wait for another run
 SECONDS_A_DAY = 86_400
-TABLES = {"replies", "runs", "reds", "last_passes"}
+TABLES = {"replies", "runs", "reds", "last_passes", "debts", "gains"}
 # The statements that lead to each format from the one before it.
 UPGRADES = {
     1: [
@@ -38,6 +38,10 @@ UPGRADES = {
         "PRIMARY KEY (state, cases, models))",
         "INSERT INTO reds SELECT state, verdict, at, '[]', '[]' FROM old_reds",
         "DROP TABLE old_reds",
+    ],
+    3: [
+        "CREATE TABLE debts (content TEXT PRIMARY KEY, generation INTEGER, owed_since TEXT, was_due INTEGER)",
+        "CREATE TABLE gains (commit_id TEXT, baseline TEXT, score REAL, at REAL, PRIMARY KEY (commit_id, baseline))",
     ],
 }
 
@@ -111,10 +115,10 @@ def _connect(path: Path, check_integrity: bool) -> sqlite3.Connection:
         if version > FORMAT:
             raise UsageError(f"{path} has format {version}, from a newer pytest-evalgate. Upgrade, or delete the file.")
         connection.execute("PRAGMA synchronous = NORMAL")
-        if version > 0 and check_integrity:
-            _check_integrity(connection)
         if version < FORMAT:
             _upgrade(connection)
+        if version > 0 and check_integrity:
+            _check_integrity(connection)
     except BaseException:
         connection.close()
         raise

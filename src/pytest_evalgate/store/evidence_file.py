@@ -17,10 +17,10 @@ from pytest_evalgate.gate.evidence import Evidence, RunSummary
 from pytest_evalgate.gate.judged import Opinion
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.store.findings import Blame
-from pytest_evalgate.store.migrations import plan_from_format_1, split_command
+from pytest_evalgate.store.migrations import migrate_plan
 from pytest_evalgate.util.errors import UsageError
 
-FORMAT = 2
+FORMAT = 3
 # After the first line, each is an object with one of these keys.
 _KEYS: dict[type, str] = {Attempt: "attempt", Opinion: "opinion", RunSummary: "closing", Blame: "blame"}
 
@@ -83,9 +83,7 @@ def read_evidence(path: Path) -> StoredRun:
 
 def _read_plan(line: bytes, path: Path) -> RunPlan:
     first = json.loads(line)
-    if first["format"] == 1:
-        plan_from_format_1(first["header"])
-    elif first["format"] != FORMAT:
+    if first["format"] not in (1, 2, FORMAT):
         raise UsageError(f"{path} has format {first['format']}, from another pytest-evalgate. Upgrade the plugin.")
-    split_command(first["header"])
+    migrate_plan(first["header"], first["format"])
     return TypeAdapter(RunPlan).validate_python(first["header"])

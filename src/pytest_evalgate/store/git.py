@@ -19,7 +19,7 @@ from pytest_evalgate.util.errors import UsageError
 
 _MODIFIED_SUBMODULE = re.compile(rb"^[12] .. S.M", re.MULTILINE)  # in `git status --porcelain=v2`
 
-
+_HOOKS_VARIABLES = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"}
 _NO_FILE = "000000"
 _PLAIN_FILE_MODES = {"100644", "100755"}
 
@@ -34,10 +34,15 @@ class Checkout(NamedTuple):
 
 
 def _git(root: Path, *arguments: str, environment: Mapping[str, str] | None = None) -> bytes | None:
-    """The command's output, or None if it failed."""
+    """The command's output, or None if it failed. `environment` is added to this process's."""
     command = ["git", "--no-optional-locks", *arguments]
+    variables = dict(os.environ)
+    if any(os.path.lexists(folder / ".git") for folder in (root, *root.parents)):
+        # A hook's variables would make git take the project's folder for the top of the repository.
+        variables = {name: value for name, value in variables.items() if name not in _HOOKS_VARIABLES}
+    variables.update(environment or {})
     try:
-        return subprocess.check_output(command, cwd=root, stderr=subprocess.DEVNULL, env=environment)
+        return subprocess.check_output(command, cwd=root, stderr=subprocess.DEVNULL, env=variables)
     except (OSError, subprocess.CalledProcessError):
         return None
 
@@ -63,7 +68,7 @@ def _tree_on_disk(root: Path) -> str | None:
         return None
     index, objects = (root / os.fsdecode(path) for path in paths.splitlines())
     with tempfile.TemporaryDirectory() as scratch:
-        environment = os.environ | {
+        environment = {
             "GIT_INDEX_FILE": str(shutil.copy2(index, Path(scratch, "index"))),
             "GIT_OBJECT_DIRECTORY": scratch,
             "GIT_ALTERNATE_OBJECT_DIRECTORIES": str(objects),
@@ -97,6 +102,24 @@ def file_at(root: Path, commit: str, relative_path: str) -> bytes | None:
     return _git(root, "cat-file", "blob", f"{commit}:./{relative_path}")
 
 
+def has_file(root: Path, commit: str, relative_path: str) -> bool:
+    """Raises a `UsageError` if git can't tell."""
+    listed = _git(root, "--literal-pathspecs", "ls-tree", commit, "--", relative_path)
+    if listed is None:
+        raise UsageError(f"git can't list the files of {commit[:12]}")
+    return bool(listed)
+
+
+def json_files_holding(root: Path, commit: str, pattern: str) -> list[str]:
+    """Those in the whole repository, each by its path from the project's root."""
+    output = _git(root, "grep", "-z", "-l", "-E", pattern, commit, "--", ":/*.json")
+    return [name.removeprefix(f"{commit}:") for name in _fields(output)]
+
+
+def is_an_ancestor(root: Path, commit: str) -> bool:
+    return _git(root, "merge-base", "--is-ancestor", commit, "HEAD") is not None
+
+
 def parents_of_head(root: Path) -> list[str]:
     """The parents as the commit names them, even those that a shallow clone lacks."""
     headers, _, _ = (_git(root, "cat-file", "commit", "HEAD") or b"").partition(b"\n\n")
@@ -106,6 +129,17 @@ def parents_of_head(root: Path) -> list[str]:
 def merge_base(root: Path, commit: str) -> str | None:
     output = _git(root, "merge-base", "HEAD", commit)
     return output.decode().strip() if output else None
+
+
+def default_branch(root: Path) -> str:
+    """The one that the remote names. Failing that, one with a usual name, or else the one that is checked out."""
+    remotes = (_git(root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD") or b"").decode(errors="replace")
+    if remotes:
+        return remotes.strip().removeprefix("origin/")
+    for name in ("main", "master", "trunk", "develop"):
+        if resolve_commit(root, f"refs/heads/{name}") or resolve_commit(root, f"refs/remotes/origin/{name}"):
+            return name
+    return (_git(root, "symbolic-ref", "--short", "HEAD") or b"main").decode(errors="replace").strip()
 
 
 def is_ignored(root: Path, path: Path) -> bool:

@@ -13,12 +13,14 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from pytest_evalgate.gate.attempt import Attempt, Outcome, models_asked
+from pytest_evalgate.gate.baseline import suite_hash
 from pytest_evalgate.gate.blocking_rules import EARLIER_FAILURE_RULE, failure_of
 from pytest_evalgate.gate.evidence import Evidence
-from pytest_evalgate.gate.plan import EarlierFailure, RunPlan
+from pytest_evalgate.gate.plan import EarlierFailure, RunPlan, UnrecordedGain
 from pytest_evalgate.gate.statistics import Tally, tally_of
 from pytest_evalgate.gate.verdict import REMEMBERED_VERDICTS, Verdict
 from pytest_evalgate.store.database import SECONDS_A_DAY, Database
+from pytest_evalgate.store.debts import Debts
 
 MAX_RUNS = 200
 FAILURE_MEMORY_DAYS = 90
@@ -55,9 +57,12 @@ class History:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.debts = Debts(database)
 
     def record(self, evidence: Evidence, verdict: Verdict) -> None:
         self._record_run(evidence, verdict)
+        self._record_gain(evidence.plan, verdict)
+        self.debts.record(evidence)
         self._database.write_many("INSERT OR REPLACE INTO last_passes VALUES (?, ?, ?)", _passing_replies(evidence))
         self._database.write("DELETE FROM runs WHERE id <= (SELECT max(id) FROM runs) - ?", MAX_RUNS)
         self._database.write("DELETE FROM reds WHERE at < ?", time.time() - FAILURE_MEMORY_DAYS * SECONDS_A_DAY)
@@ -72,7 +77,7 @@ class History:
         outcomes = {}
         for name, attempts in evidence.by_case.items():
             # A replayed attempt is the same sample again.
-            live = tally_of(attempt for attempt in attempts if not _is_replayed(attempt))
+            live = tally_of(attempt for attempt in attempts if not attempt.was_replayed)
             if live.attempts:
                 outcomes[name] = (plan.cases[name].digest, live.passes, live.failures, *sorted(models_asked(attempts)))
         packed = zlib.compress(json.dumps(outcomes).encode(), level=1)
@@ -81,6 +86,17 @@ class History:
             score = float(verdict.overall.score)
         statement = "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)"
         self._database.write(statement, time.time(), plan.kind, verdict.name, plan.state, score, packed)
+
+    def _record_gain(self, plan: RunPlan, verdict: Verdict) -> None:
+        if verdict.clearly_better and plan.commit and not plan.has_modified_files:
+            row = (plan.commit, _baselines_name(plan), float(verdict.overall.score or 0), time.time())
+            self._database.write("INSERT OR REPLACE INTO gains VALUES (?, ?, ?, ?)", *row)
+            self._database.write("DELETE FROM gains WHERE at < ?", time.time() - FAILURE_MEMORY_DAYS * SECONDS_A_DAY)
+
+    def unrecorded_gains(self, plan: RunPlan, limit: int = 10) -> list[UnrecordedGain]:
+        """The latest runs that were clearly better than this same baseline."""
+        query = "SELECT commit_id, score FROM gains WHERE baseline = ? AND commit_id != ? ORDER BY at DESC LIMIT ?"
+        return [UnrecordedGain(*row) for row in self._database.read(query, _baselines_name(plan), plan.commit, limit)]
 
     def remember_failure(self, plan: RunPlan, failure: EarlierFailure) -> None:
         if plan.mode.judges_commit and plan.state:
@@ -134,6 +150,11 @@ class History:
         return runs
 
 
+def _baselines_name(plan: RunPlan) -> str:
+    """Two runs' scores can be compared if this is the same."""
+    return f"{suite_hash(plan.cases)} {plan.baseline.score if plan.baseline else ''} {plan.target}"
+
+
 def _failing_attempts(evidence: Evidence, verdict: Verdict) -> Iterator[Attempt]:
     """The attempts of the cases that the verdict is most likely about. A rise in cost is about them all."""
     for statuses in (("failed", "flaky"), ("newly failing",), ("tolerated",), ("passed",)):
@@ -153,10 +174,6 @@ def _apart_by_model(runs: list[_CaseInRun]) -> Iterator[tuple[frozenset[str], li
         groups.add(models.union(*overlapping))
     for group in sorted(groups, key=sorted):
         yield group, [run for run in runs if run.models & group or run.models == group]
-
-
-def _is_replayed(attempt: Attempt) -> bool:
-    return attempt.answers > 0 and all(call.replayed for call in attempt.calls if call.is_answer)
 
 
 def _passing_replies(evidence: Evidence) -> Iterator[tuple[str, str, str]]:
