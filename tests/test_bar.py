@@ -124,7 +124,7 @@ def test_one_case_can_be_critical_and_taking_that_off_needs_a_reason(branch):
 def test_a_files_own_critical_field_can_stay_among_the_extra_ones(app):
     app.settings(extra=["critical"])
     app.cases(rows("faq", 1, critical="very"))
-    assert app.record().asked == ["faq-0"] * 5
+    assert app.record().asked == ["faq-0"] * 6
 
 
 def test_reports_give_the_limit_that_applied_and_what_would_tighten_it(branch):
@@ -132,7 +132,7 @@ def test_reports_give_the_limit_that_applied_and_what_would_tighten_it(branch):
     run = branch.record(accept="a smaller model")
     assert "widen" not in run.words
     run = branch.gate(base="base")
-    assert (round(run.data["overall"]["limit"], 2), run.data["categories"]["faq"]["limit"]) == (2.62, 10)
+    assert (round(run.data["overall"]["limit"], 2), run.data["categories"]["faq"]["limit"]) == (2.54, 10)
     assert "widen" not in run.words
     branch.script({f"faq-{n}": ["no", "ok"] for n in range(20)} | {"faq-98": "no", "faq-99": "no"})
     run = branch.gate()

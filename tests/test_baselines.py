@@ -31,7 +31,7 @@ def test_adding_a_case_changes_one_line(app):
 @pytest.mark.parametrize(
     ("damage", "said"),
     [
-        (lambda text: text.replace('"attempts": 5', '"attempts": 0'), "edited by hand"),
+        (lambda text: text.replace('"attempts": 6', '"attempts": 0'), "edited by hand"),
         (lambda text: f"<<<<<<< ours\n{text}=======\n", "merge conflict"),
         (lambda text: text.replace('"format": 3', '"format": 99'), "newer pytest-evalgate"),
         (lambda text: "[1]", "not a pytest-evalgate baseline"),

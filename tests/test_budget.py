@@ -96,7 +96,7 @@ def test_calls_from_the_apps_own_threads_are_metered_and_their_faults_count(reco
 def test_calls_from_the_apps_own_threads_do_not_cut_the_sampling_short(recorded, provider):
     recorded.settings(concurrency=2)
     recorded.answer = asking_from_own_thread(provider.ask, attempts_at_once=2)
-    assert recorded.record(accept="its own threads make the calls now").usage[0] == 40 * 5
+    assert recorded.record(accept="its own threads make the calls now").usage[0] == 40 * 6
 
 
 def test_a_sync_call_inside_a_coroutine_does_not_wait_for_the_loop_that_it_holds(recorded, provider):

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import httpx2
 import pytest
-from support.files import REPOSITORY
+from support.files import REPOSITORY, rows
 from support.provider import Fails
 
 from pytest_evalgate.gate.plan import EarlierFailure
@@ -128,7 +128,9 @@ def test_format_2_opens_whole(app):
     stored_by(2, app)
     written = app.read("evals/baseline.json")
     migrated = json.loads(format_baseline(baseline_of(app), parse_rulings(written.encode())))
-    assert migrated["cases"] == json.loads(written)["cases"] | {"": None}
+    lines = json.loads(written)["cases"]
+    del lines["hours-1"]["samples"]  # which only the estimator of doubled samples read
+    assert (migrated["cases"], migrated["has_doubled_samples"]) == (lines | {"": None}, True)
     assert migrated["models"] == json.loads(written)["models"]
     assert migrated["accepted"] == [{"kind": "cache", "reason": "a first reason", "date": "2027-01-02"}]
     assert "would stop" not in app.plan()
@@ -168,6 +170,16 @@ def test_format_2_opens_whole(app):
 )
 def test_what_an_old_reason_waived_becomes_fields(sentence, expected):
     given = {"reason": "a is harder", "date": "2027-01-02"}
-    written = {"accepted": [given | {"waived": [sentence]}], "cases": {"a": {"category": "faq"}}}
+    written = {"policy": {}, "accepted": [given | {"waived": [sentence]}], "cases": {"a": {"category": "faq"}}}
     migrate_baseline(written, 2)
     assert written["accepted"] == [given | waiver for waiver in expected]
+
+
+def test_an_old_baseline_keeps_its_five_samples_until_everything_is_measured(app):
+    app.settings(samples=5)
+    app.cases(rows("faq", 2))
+    app.record()
+    app.settings(samples=None)
+    app.cases(rows("faq", 3))
+    assert app.record().asked == ["faq-2"] * 5
+    assert len(app.record().asked) == 3 * 6

@@ -3,13 +3,11 @@
 import json
 import sys
 import types
-from fractions import Fraction
 
 import pytest
 from support.files import rows
 
 from pytest_evalgate import Reply
-from pytest_evalgate.gate.judged import JudgedRate
 
 CASES = rows("docs", 30, rubric="Does it answer?")
 
@@ -45,16 +43,6 @@ def shrug(app, count):
     app.script({f"docs-{n}": "ok, shrug" for n in range(count)})
 
 
-def check(app, max_drop=5):
-    assert app.gate().ending == ("pass", 0)
-    return app.cli("judged", f"--max-drop={max_drop}")
-
-
-@pytest.mark.parametrize(("worse", "better", "p"), [(0, 0, 1), (10, 0, "1/1024"), (12, 1, "14/8192"), (2, 2, "11/16")])
-def test_the_sign_test_is_exact(worse, better, p):
-    assert JudgedRate(None, None, 30, worse, better).p_value == Fraction(p)
-
-
 def test_every_report_shows_a_fall_and_the_verdict_ignores_it(judged):
     assert "fell" not in judged.gate().words
     shrug(judged, 15)
@@ -62,27 +50,7 @@ def test_every_report_shows_a_fall_and_the_verdict_ignores_it(judged):
     assert (run.ending, run.data["judged"]) == (("pass", 0), {"score": 50, "baseline": 100})
     for report in (run.words, *(judged.read(f".evalgate/{name}") for name in ("eval_summary.md", "report.html"))):
         assert "The judged rate fell from 100.0% to 50.0%" in report
-
-
-@pytest.mark.parametrize(("shrugs", "max_drop", "status"), [(9, 5, 0), (10, 5, 1), (15, 50, 0), (16, 50, 1)])
-def test_the_separate_check_needs_a_drop_over_the_limit_that_chance_does_not_explain(judged, shrugs, max_drop, status):
-    shrug(judged, shrugs)
-    assert check(judged, max_drop).status == status
-
-
-def test_it_is_undecided_without_enough_comparable_rulings(judged):
-    judged.settings(judge={"function": "our_judge:ask_later"})
-    run = check(judged)
-    assert (run.status, "no ruling by this judge" in run.out) == (75, True)
-    judged.settings(judge={"function": "our_judge:nowhere"})
-    run = check(judged)
-    assert (run.status, "can't be loaded" in run.out) == (75, True)
-    judged.settings(judge={"function": "our_judge:ask"})
-    judged.cases(CASES[:9])
-    judged.record(accept="fewer")
-    assert check(judged).status == 75
-    (judged.root / ".evalgate/evidence.jsonl").unlink()
-    assert judged.cli("judged", "--max-drop=5").status == 75
+    assert "max_judged_drop" in run.words
 
 
 def test_an_update_keeps_the_old_rulings_if_the_rate_is_clearly_lower_unless_given_a_reason(judged):
@@ -103,7 +71,7 @@ def test_an_update_fills_in_the_rulings_of_another_judge_even_after_an_edit(judg
     judged.record()
     judged.script()
     run = judged.gate()
-    assert (run.data["overall"]["baseline"], run.data["judged"]["baseline"], check(judged).status) == (100, 100, 0)
+    assert (run.data["overall"]["baseline"], run.data["judged"]["baseline"]) == (100, 100)
 
 
 def test_the_judge_sees_the_reference_the_data_and_the_rubric_for_every_case(app, judge):
@@ -118,3 +86,65 @@ def test_the_judge_sees_the_reference_the_data_and_the_rubric_for_every_case(app
         "reference": "48 hours",
         "data": {"retrieved": ["Give 48 hours."]},
     }
+
+
+def test_a_run_whose_judged_rate_fell_is_not_called_better(judged):
+    judged.script({f"docs-{n}": "no" for n in range(20)})
+    judged.record(accept="a weak start")
+    judged.script()
+    assert "clearly better" in judged.gate().words
+    shrug(judged, 30)
+    assert "better than" not in judged.gate().words
+
+
+@pytest.fixture
+def counting(judged):
+    judged.settings(max_judged_drop=10)
+    judged.gate().refuses("suite-changed", "the judge's rulings are new for 30 cases")
+    judged.record()
+    return judged
+
+
+def test_with_a_limit_the_judge_rules_on_every_attempt_and_a_fall_blocks(counting, judge):
+    assert len(judge.prompts) == 30 + 30 * 6
+    shrug(counting, 3)
+    assert counting.gate().ending == ("pass", 0)
+    shrug(counting, 9)
+    run = counting.gate()
+    assert (run.ending, run.data["judged"]) == (("regressed", 1), {"score": 70, "baseline": 100})
+    assert set(run.status_list) == {"passed"}
+    assert counting.cli("verdict").ending == ("regressed", 1)
+
+
+def test_turning_the_limit_on_records_rulings_and_hides_no_failure(judged):
+    judged.cases(CASES + rows("plain", 1))
+    judged.record()
+    judged.settings(max_judged_drop=10)
+    judged.script({f"docs-{n}": "no" for n in range(9)})
+    judged.record()
+    assert judged.gate().ending == ("regressed", 1)
+
+
+def test_another_judge_takes_a_reason_and_starts_afresh(counting):
+    counting.commit()
+    counting.settings(judge={"function": "our_judge:ask_later"})
+    counting.update().refuses("the judge is now our_judge:ask_later")
+    shrug(counting, 15)
+    counting.record(accept="a stricter judge")
+    run = counting.gate(base="HEAD")
+    assert (run.ending, run.data["judged"]["baseline"]) == (("pass", 0), 50)
+
+
+def test_a_missing_ruling_is_an_error_but_a_critical_failure_still_blocks(counting, judge):
+    counting.cases([CASES[0] | {"critical": True}, *CASES[1:]])
+    counting.record()
+    judge.ask = lambda prompt: "I would rather not say."
+    run = counting.gate()
+    assert (run.ending, "the judge gave no ruling" in run.words) == (("incomplete", 75), True)
+    counting.script({"docs-0": "no"})
+    assert counting.gate().ending == ("regressed", 1)
+
+
+def test_a_clear_ruling_with_extra_keys_counts(counting, judge):
+    judge.ask = lambda prompt: '{"passed": true, "reason": "Fine.", "confidence": 0.9}'
+    assert counting.gate().ending == ("pass", 0)

@@ -137,7 +137,7 @@ def test_no_file_that_looks_like_cases_is_skipped_in_silence(name):
         ({"max_overal_drop": 1}, "Did you mean 'max_overall_drop'?"),
         ({"max_overall_drop": float("nan")}, "max_overall_drop"),
         ({"category": {"allergy": {"min_score": 0.9}}}, "For 90%, write 90"),
-        ({"max_drop": 1}, "Did you mean 'max_overall_drop'?"),
+        ({"max_drop": 1}, "write max_overall_drop or max_category_drop"),
         ({"target": "http://[::1/chat"}, "target.url"),
         ({"judge": "claude"}, 'Write { model = "..." }'),
         ({"repeat": 0}, "repeat"),

@@ -45,7 +45,7 @@ def reasons(script=None, plan=GATE, **changes):
 )
 def test_rule_category_and_command(find, expected):
     found = find()
-    assert [(reason.rule, reason.category, reason.command) for reason in found] == expected
+    assert [(reason.rule, (reason.group and reason.group.name) or None, reason.command) for reason in found] == expected
     assert all(reason.message and reason.fix.endswith(":") == bool(reason.command) for reason in found)
 
 

@@ -115,7 +115,7 @@ def test_notes_say_when_a_suite_cannot_support_its_limit():
     flaky = {name: {"passes": 3} for name in failing("hours", 9)}
     assert notes(cases, changed=flaky) == ""  # a widened limit decided nothing
     assert "below the noise" in notes(cases, replace(POLICY, max_overall_drop=1.5), flaky)
-    assert notes(cases, replace(POLICY, max_overall_drop=2), flaky) == ""
+    assert notes(cases, replace(POLICY, max_overall_drop=2.1), flaky) == ""
 
 
 def test_a_clean_hunt_says_what_it_cannot_rule_out(app):
@@ -170,7 +170,7 @@ def test_verbose_shows_passing_replies(app):
 def test_a_first_baseline_shows_its_failures_but_none_is_new(app):
     app.cases(rows("hours", 2))
     app.script({"hours-1": "no"})
-    assert "hours-1: tolerated, 0/5 passed" in app.record().out
+    assert "hours-1: tolerated, 0/6 passed" in app.record().out
 
 
 def test_a_higher_score_with_a_broken_case_is_not_simply_better(app):

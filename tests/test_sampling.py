@@ -4,8 +4,7 @@ import random
 from collections import Counter
 from dataclasses import replace
 from fractions import Fraction
-from itertools import product
-from math import prod, sqrt
+from math import sqrt
 
 import pytest
 from hypothesis import given
@@ -17,11 +16,10 @@ from pytest_evalgate.gate.attempt import Call, Tokens
 from pytest_evalgate.gate.baseline import CaseBaseline, Cost, Waiver
 from pytest_evalgate.gate.policy import CategoryLimits
 from pytest_evalgate.gate.sampling import Batch, next_batch
-from pytest_evalgate.gate.statistics import Tally, pass_rate
 from pytest_evalgate.gate.verdict import decide
 
 CASES = suite(allergy=2, hours=188, tone=10)
-HALF = {"attempts": 10, "passes": 5, "per_round": 3, "samples": 5}
+HALF = {"attempts": 10, "passes": 5, "per_round": 3}
 FLAKY = {"hours-187": HALF}
 NOISY = run_plan(CASES, baseline=baseline(CASES, changed=FLAKY))
 ONE_CALL = {"answers": 1, "always_asked": ("m",), "cost": Cost(100, None, 0, 0)}
@@ -37,19 +35,6 @@ def ended_by_itself(evidence):
 def counts(evidence, *names):
     made = Counter(attempt.case for attempt in evidence.attempts)
     return [made[name] for name in names]
-
-
-def test_the_pass_rate_of_a_flaky_case_is_unbiased():
-    rates = [pass_rate(Tally(passes, 10 - passes, doubled_after=5)) for passes in (1, 2, 4, 5, 9)]
-    assert list(map(str, rates)) == ["1/5", "9/35", "84/205", "1/2", "4/5"]
-    chance = Fraction(5, 6)
-    expected = 0
-    for outcomes in product((0, 1), repeat=10):
-        taken = outcomes if 0 < sum(outcomes[:5]) < 5 else outcomes[:5]
-        likelihood = prod(chance if passed else 1 - chance for passed in outcomes)
-        expected += likelihood * pass_rate(Tally(sum(taken), len(taken) - sum(taken), doubled_after=5))
-    assert expected == chance
-    assert pass_rate(Tally(9, 1)) == Fraction(9, 10)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +58,7 @@ def test_further_rounds_are_taken_only_near_a_limit_and_for_every_case(script, r
 
 
 def test_a_category_near_its_limit_is_sampled_alone():
-    assert counts(sampled(NOISY, AS_BEFORE | {"tone-0": "f"}), "tone-9", "hours-0") == [8, 1]
+    assert counts(sampled(NOISY, AS_BEFORE | {"tone-0": "f"}), "tone-9", "hours-0") == [5, 1]
 
 
 def test_a_small_steady_suite_tells_a_chance_failure_from_a_lasting_one():
@@ -110,9 +95,10 @@ def test_default_limits_widen_to_the_baselines_noise_and_written_ones_do_not():
         verdict = decide(sampled(noisy_plan(policy), failing("tone", 20, "pf") | script))
         return [float(group.limit) for group in (verdict.overall, *verdict.categories)]
 
-    widened = [2.5 * sqrt(5.5 / 5), 10, 5 * 3 * sqrt(5.5 / 5)]
+    widened = [2.75 * sqrt(5.125 / 5), 10, 5 * 4 * sqrt(5.125 / 5)]  # an attempt fell by a half at most
     assert limits(POLICY, {}) == pytest.approx(widened)
-    assert limits(POLICY, failing("hours", 40, "pf"))[0] == pytest.approx(widened[0])  # a wobble can't widen it
+    for wobbling in (1, 40):  # a steady case can fall all the way, but more of them widen nothing
+        assert limits(POLICY, failing("hours", wobbling, "fp"))[0] == pytest.approx(2.75 * sqrt(5.5 / 5))
     assert limits(replace(POLICY, max_overall_drop=1, max_category_drop=0.5), {}) == [1, 0.5, 0.5]
 
 
@@ -127,7 +113,7 @@ def test_a_rewording_that_moves_other_cases_both_ways_widens_a_categorys_limit()
 
 def test_the_margin_follows_the_flaky_cases():
     rate = (2 + 5) / 13
-    variance = rate * (1 - rate) * (1 / 3 + 1 / 10) + 0.5 * (1 + 1 / 5)
+    variance = rate * (1 - rate) * (1 / 3 + 1 / 10) + 0.5 * 0.5**2 * (1 + 1 / 5)
     assert decide(sampled(NOISY, AS_BEFORE)).overall.margin == pytest.approx(1.96 * 0.5 * sqrt(variance))
 
 
@@ -146,14 +132,14 @@ def test_shards_take_every_round_against_a_flaky_baseline_and_one_against_a_stea
     assert counts(sampled(run_plan(CASES, "shard"), failing("hours", 3)), "hours-0") == [1]
 
 
-def test_an_update_takes_its_samples_and_as_many_again_of_a_flaky_case():
+def test_an_update_takes_its_samples_of_every_case():
     evidence = sampled(FIRST, {"hours-0": "ppppfppppp", "hours-1": "f", "hours-2": "pppppf"}, tokens=100)
-    assert counts(evidence, "allergy-0", "hours-0", "hours-1", "hours-2") == [3, 10, 5, 5]
+    assert counts(evidence, "allergy-0", "hours-0", "hours-1", "hours-2") == [3, 5, 5, 5]
     assert ended_by_itself(evidence)
     verdict = decide(evidence)
     new = verdict.new_baseline
     assert new.cases["allergy-0"] == CaseBaseline("allergy", "digest", 3, 3, 100, **ONE_CALL)
-    assert new.cases["hours-0"] == CaseBaseline("hours", "digest", 10, 9, 100, per_round=3, samples=5, **ONE_CALL)
+    assert new.cases["hours-0"] == CaseBaseline("hours", "digest", 5, 4, 100, per_round=3, **ONE_CALL)
     assert new.cases["hours-1"] == CaseBaseline("hours", "digest", 5, 0, 100, **ONE_CALL)
     assert new.models == {"m": replace(MODELS["m"], calls=len(evidence.attempts))}
     assert new.score == verdict.overall.score == Fraction(994, 10)
@@ -207,16 +193,13 @@ def updated(script, cases=CASES, policy=POLICY, accept=""):
         (failing("hours", 4), 0, None),
         (failing("hours", 5), 1, None),
         (failing("tone", 2), 1, None),
-        (failing("tone", 1), 0, None),
+        (failing("tone", 1), 0, Fraction(199, 2)),
     ],
 )
 def test_the_bar_only_rises(script, status, score):
     verdict = updated(script)
     assert (verdict.exit_status, verdict.new_baseline and verdict.new_baseline.score) == (status, score)
     assert not verdict.merge
-
-
-HOURS_FELL = "hours score 98.94 -> 97.34 on 188 cases"
 
 
 def test_a_reason_records_a_lower_score_with_what_it_waived():
@@ -262,11 +245,11 @@ def test_adding_a_case_lifting_a_quarantine_and_tightening_need_no_reason():
     assert (plan.selected, new.cases["allergy-0"].quarantine, new.accepted) == (("allergy-0",), None, old.accepted)
 
 
-@pytest.mark.parametrize(("fixed", "replaced"), [(0, False), (5, False), (6, True)])
+@pytest.mark.parametrize(("fixed", "replaced"), [(0, False), (2, False), (3, True)])
 def test_a_noisy_baseline_is_replaced_only_by_a_gain_beyond_its_noise(fixed, replaced):
     verdict = decide(sampled(noisy_plan(kind="update"), failing("tone", 20, "pf") | failing("tone", fixed, "p")))
     assert (verdict.exit_status, verdict.new_baseline is not None) == (0, replaced)
-    assert verdict.kept_pass_rates != replaced
+    assert bool(verdict.kept_scores) != replaced
 
 
 def test_an_update_that_keeps_the_pass_rates_still_records_another_cost():
@@ -352,3 +335,9 @@ def test_a_first_update_adds_every_case_and_waives_none():
 
 def cases_to_measure(old, cases, policy, accept=""):
     return update.cases_to_measure(run_plan(cases, "update", policy, baseline=old, accept=accept))
+
+
+def test_a_baseline_of_doubled_samples_counts_as_six_in_the_noise():
+    plan = noisy_plan()
+    doubled = replace(plan, baseline=replace(plan.baseline, has_doubled_samples=True))
+    assert decide(sampled(doubled, failing("tone", 20, "pf"))).overall.limit == pytest.approx(2.75 * sqrt(5.125 / 6))

@@ -69,7 +69,7 @@ def test_reasons_give_the_figures():
     assert messages(GATE, {"allergy-0": "f", "allergy-1": "pfp"} | failing("hours", 5)) == [
         "allergy: 0/2, must be 100%",
         "overall: down 3.17 (+/-1.17) points, over the limit of 1",
-        "allergy: down 66.67 points, over the limit of 50",
+        "allergy: down 66.67 points, over the limit of 63.25",
         "allergy: allergy-1 passed 2/3",
     ]
     assert messages(GATE, {"allergy-0": "f", "hours-0": "e", "hours-1": "-"}) == [
@@ -81,7 +81,7 @@ def test_reasons_give_the_figures():
 
 def test_a_score_leaves_errors_out():
     verdict = decide(sampled(GATE, {"tone-0": "f", "tone-1": "e"} | failing("menu", 16, "e")))
-    scores = {scope.category: (scope.score, scope.baseline) for scope in verdict.categories}
+    scores = {scope.label: (scope.score, scope.baseline) for scope in verdict.categories}
     assert scores == {"allergy": (100, 100), "hours": (100, 100), "menu": (None, 100), "tone": (Fraction(200, 3), 100)}
 
 
@@ -150,7 +150,6 @@ def test_a_baseline_weaker_than_the_bases_needs_a_new_reason():
     weaker = replace(baseline(CASES, changed={"hours-0": {"passes": 0}}), accepted=(old,))
     assert messages(run_plan(CASES, baseline=weaker, base=base)) == [
         "weaker than at main, with no reason for it: overall score 100.00 -> 99.50 on 200 cases",
-        "weaker than at main, with no reason for it: hours score 100.00 -> 99.44 on 178 cases",
     ]
     changes = run_plan(CASES, baseline=weaker, base=base).changes_since_base
     excused = replace(weaker, accepted=(old, *waivers_for(changes, "new", TODAY)))
@@ -163,8 +162,8 @@ def test_the_base_allows_hard_new_cases_but_not_a_category_traded_away():
     more = CASES | suite(new=5)
     harder = baseline(more, changed={"new-0": {"passes": 0}})
     assert ending(run_plan(more, baseline=harder, base=BaseRef("main", GATE.baseline, POLICY)))[0] == "pass"
-    base = BaseRef("main", baseline(CASES, changed={name: {"passes": 0} for name in failing("hours", 2)}), POLICY)
-    for lost, name in ((0, "pass"), (1, "policy-loosened")):
+    base = BaseRef("main", baseline(CASES, changed={name: {"passes": 0} for name in failing("hours", 3)}), POLICY)
+    for lost, name in ((0, "pass"), (2, "policy-loosened")):
         traded = baseline(CASES, changed={name: {"passes": 0} for name in failing("tone", lost)})
         assert ending(run_plan(CASES, baseline=traded, base=base))[0] == name
 
@@ -288,6 +287,6 @@ def test_every_rubric_counts_in_the_estimate():
 
 def test_critical_categories_come_first_and_a_score_of_zero_breaks_no_floor():
     cases = suite(zebra=1, about=1, allergy=1)
-    assert [scope.category for scope in decide(sampled(run_plan(cases))).categories] == ["allergy", "about", "zebra"]
+    assert [scope.label for scope in decide(sampled(run_plan(cases))).categories] == ["allergy", "about", "zebra"]
     hopeless = run_plan(suite(hours=1), baseline=baseline(suite(hours=1), changed={"hours-0": {"passes": 0}}))
     assert decide(sampled(hopeless, failing("hours", 1))).merge

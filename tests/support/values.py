@@ -11,7 +11,7 @@ from pytest_evalgate.gate.policy import Policy
 from pytest_evalgate.gate.sampling import first_jobs, next_batch
 
 TODAY = datetime.date(2027, 1, 2)
-POLICY = Policy(("allergy",), 3)
+POLICY = Policy(("allergy",), 3, samples=5)
 MODELS = {"m": ModelUse(1, Tokens(input=100))}
 OUTCOMES = {"p": Outcome.PASS, "f": Outcome.FAIL, "e": Outcome.ERROR}
 

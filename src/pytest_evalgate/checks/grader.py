@@ -8,13 +8,16 @@ import ast
 import dis
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from itertools import pairwise
+from numbers import Real
 from types import CodeType
 from typing import Any, NamedTuple
 
 from pytest_evalgate.checks.built_in import ban_failures, data_failures, text_check_names, text_failures, tool_failures
 from pytest_evalgate.checks.reply_text import reply_text, without_reasoning
+from pytest_evalgate.gate.statistics import PLACES
 from pytest_evalgate.project.case import Case, Checks, Turn
 from pytest_evalgate.project.project import CustomChecks
 from pytest_evalgate.project.reply import Reply, TargetReply
@@ -23,9 +26,11 @@ from pytest_evalgate.util.masking import excerpt, quote
 from pytest_evalgate.util.user_code import parameters_of
 from pytest_evalgate.util.wording import unique
 
+ROUNDING_ERROR = 1e-6  # by which a perfect cosine similarity, say, may come out above 1
+
 
 class CustomCheck:
-    """A function that returns True or False, or that asserts."""
+    """A function that returns True or False, or that asserts. As a score, it returns a number."""
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self._name = name
@@ -36,11 +41,21 @@ class CustomCheck:
         code = _code_of(function)
         self._may_return_nothing = code is not None and _asserts(code) and not _returns_an_expression(code)
 
-    def failure(self, reply: Reply, argument: Any, case: Case) -> str | None:
+    def _call(self, reply: Reply, argument: Any, case: Case) -> Any:
         positional = [reply, argument] if self._takes_argument else [reply]
         by_name = {"case": case.model_copy(deep=True)} if self._takes_case else {}
+        return self._function(*positional, **by_name)
+
+    def score(self, reply: Reply, argument: Any, case: Case) -> float:
+        value = self._call(reply, argument, case)
+        if not isinstance(value, Real | Decimal) or not 0 <= float(value) <= 1 + ROUNDING_ERROR:
+            returned = excerpt(repr(value), 80)
+            raise CheckError(f"the score '{self._name}' returned {returned}. Return a number from 0 to 1.")
+        return round(float(value), PLACES)
+
+    def failure(self, reply: Reply, argument: Any, case: Case) -> str | None:
         try:
-            result = self._function(*positional, **by_name)
+            result = self._call(reply, argument, case)
         except AssertionError as error:
             return f"checks.{self._name}: {excerpt(str(error), 500) or 'an assert failed'}"
         if result is None and self._may_return_nothing:
@@ -131,6 +146,13 @@ class Grader:
             failures += map(Failure, self._failures_of(checks, last, case))
         return unique(failures)
 
+    def scores(self, case: Case, arguments: Mapping[str, Any], reply: TargetReply) -> dict[str, float]:
+        """`arguments` are by the name of the score."""
+        answered = _as_answered(case, case)
+        return {
+            name: self._custom_checks[name].score(_as_given(reply), arguments[name], answered) for name in arguments
+        }
+
     def turn_failures(self, case: Case, replies: Sequence[TargetReply]) -> Iterator[Failure]:
         """Apply the checks that turns have of their own. Each reply holds the tool calls of its turn alone."""
         for number, (turn, reply) in enumerate(zip(case.turns, replies, strict=True), 1):
@@ -145,9 +167,7 @@ class Grader:
         if checks.has_tool_checks:
             yield from tool_failures(checks, reply.tool_calls)
         for name, argument in (checks.checks or {}).items():
-            data = reply.whole if reply.data is None else reply.data
-            given = Reply(without_reasoning(reply.text), data, reply.tool_calls)
-            failure = self._custom_checks[name].failure(given, argument, _as_answered(case, checks))
+            failure = self._custom_checks[name].failure(_as_given(reply), argument, _as_answered(case, checks))
             if failure:
                 yield failure
 
@@ -157,6 +177,11 @@ class Grader:
         for turn, reply in enumerate(replies, 1):
             for failure in ban_failures(checks, reply_text(reply, self._reply_field), self._pattern_timeout):
                 yield Failure(failure, turn)
+
+
+def _as_given(reply: TargetReply) -> Reply:
+    """What a custom check gets."""
+    return Reply(without_reasoning(reply.text), reply.whole if reply.data is None else reply.data, reply.tool_calls)
 
 
 def _as_answered(case: Case, checks: Checks) -> Case:

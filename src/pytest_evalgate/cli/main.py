@@ -6,11 +6,9 @@ Each subcommand imports what it needs, so that the others start quickly. Its doc
 import argparse
 import json
 import os
-import re
 import shutil
 import sys
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from pathlib import Path
 
 from pytest_evalgate.project.locate import nearest_pyproject
@@ -51,16 +49,9 @@ def _parser() -> argparse.ArgumentParser:
     add(init)
     add(verdict).add_argument("-v", "--verbose", action="store_true", help="show every failing case")
     add(flakes)
-    add(judged).add_argument("--max-drop", type=_points, required=True, metavar="POINTS", help="from 0 to 100")
     add(import_, takes_folder=False).add_argument("file", type=Path, help="a promptfoo config, or a file of tests")
     add(schema, takes_folder=False)
     return parser
-
-
-def _points(text: str) -> Fraction:
-    if not re.fullmatch(r"\d+(\.\d+)?", text) or Fraction(text) > 100:
-        raise argparse.ArgumentTypeError("must be a number from 0 to 100")
-    return Fraction(text)
 
 
 def init(folder: Path) -> int:
@@ -91,25 +82,6 @@ def verdict(folder: Path, verbose: bool) -> int:
     for line in terminal.render(report, Layout(shutil.get_terminal_size().columns, verbose)):
         print(_coloured(line.text, line.colour))
     return report.verdict.exit_status
-
-
-def judged(folder: Path, max_drop: Fraction) -> int:
-    """Fail if the judge's rate in the stored evidence is clearly lower than in the baseline. Calls nothing."""
-    from pytest_evalgate.gate.judged import CheckResult, check_judged_rate
-    from pytest_evalgate.gate.verdict import EXIT_TRY_AGAIN
-    from pytest_evalgate.store import git
-    from pytest_evalgate.store.evidence_file import read_evidence
-
-    output = _find_output(folder)
-    try:
-        evidence, opinions, _ = read_evidence(output.evidence)
-        if os.environ.get("CI") and evidence.plan.commit != git.resolve_commit(output.path.parent, "HEAD"):
-            raise UsageError("the stored run is not of the commit that is checked out. Run `pytest --evalgate` first.")
-        result = check_judged_rate(evidence, opinions, max_drop)
-    except UsageError as error:
-        result = CheckResult(f"undecided: {error}", EXIT_TRY_AGAIN)
-    print(console_text(f"judged: {result.message}"))
-    return result.exit_status
 
 
 def import_(file: Path) -> int:

@@ -5,19 +5,23 @@ it, so whatever goes wrong here becomes a note.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from pytest_evalgate.explain.app_process import Launch
 from pytest_evalgate.explain.blame_search import BlameSearch, BrokenCase, Finding
 from pytest_evalgate.explain.change import FileChanges, Start, read_change, starts_to_try
 from pytest_evalgate.explain.hunks import Hunk
 from pytest_evalgate.explain.relevance import clues_of
-from pytest_evalgate.explain.sampler import UNCHANGED, SearchStopped
+from pytest_evalgate.explain.sampler import UNCHANGED, Sampler, SearchStopped, Variant
 from pytest_evalgate.explain.variants import Allowance, VariantRunner
-from pytest_evalgate.gate.attempt import Outcome, live_tokens
+from pytest_evalgate.gate.attempt import Attempt, Outcome, live_tokens
 from pytest_evalgate.gate.evidence import Evidence
-from pytest_evalgate.gate.verdict import broken_cases
+from pytest_evalgate.gate.policy import JUDGED
+from pytest_evalgate.gate.scores import group_scores
+from pytest_evalgate.gate.statistics import Tally, tally_of
+from pytest_evalgate.gate.verdict import Fall, broken_cases, fallen_cases
 from pytest_evalgate.project.project import Project
 from pytest_evalgate.store.findings import Answer, Blame, BlamedEdit, Cause
 from pytest_evalgate.util.errors import UsageError
@@ -34,16 +38,19 @@ def find_blame(
 ) -> Blame:
     """Whatever goes wrong ends up in the notes, since the verdict must still be given."""
     try:
-        cases = _broken_cases(project, evidence)
+        broken = set(broken_cases(evidence))
+        falls = {name: fall for name, fall in fallen_cases(group_scores(evidence)).items() if name not in broken}
+        cases = _broken_cases(project, evidence, broken, falls)
         if evidence.plan.commit is None:
             raise UsageError("it takes the old files from git, and this project has no commit")
         with VariantRunner(project, evidence.plan, launch, _allowance(evidence), show_progress) as runner:
+            runner.cases_to_judge = {name for name, fall in falls.items() if fall.score == JUDGED.name}
             _check_that_the_copy_runs(runner, next(iter(cases)))
             for start in starts_to_try(project, evidence.plan, base_ref, runner.opened):
                 change = read_change(project, start.commit, runner.opened)
                 if project.custom_checks:
                     change = _without_edits_to_checks(change, runner)
-                blame = _search(change, start, project, cases, runner)
+                blame = _search(change, start, project, cases, runner, falls)
                 if list(blame.unexplained) != ["outside this change"] or blame.causes:
                     break
             return _with_no_false_acquittal(replace(blame, effort=runner.effort), change)
@@ -53,16 +60,35 @@ def find_blame(
         return Blame(notes=("Blame was interrupted.",))
 
 
-def _broken_cases(project: Project, evidence: Evidence) -> dict[str, BrokenCase]:
+class _ScoresAsOutcomes(NamedTuple):
+    """A sampler for which a case whose score fell fails while it is nearer its new value than its old."""
+
+    sampler: Sampler
+    falls: Mapping[str, Fall]
+
+    def sample(self, variant: Variant, cases: Sequence[str]) -> list[Attempt]:
+        return [_by_its_score(attempt, self.falls.get(attempt.case)) for attempt in self.sampler.sample(variant, cases)]
+
+
+def _by_its_score(attempt: Attempt, fall: Fall | None) -> Attempt:
+    if fall is None or attempt.outcome == Outcome.ERROR:
+        return attempt
+    is_broken = 2 * attempt.value_of(fall.score) < fall.before + fall.now
+    return replace(attempt, outcome=Outcome.FAIL if is_broken else Outcome.PASS)
+
+
+def _broken_cases(
+    project: Project, evidence: Evidence, broken: Collection[str], falls: Mapping[str, Fall]
+) -> dict[str, BrokenCase]:
     cases = {}
-    broken = set(broken_cases(evidence))
     for name in project.suite.entries:  # in the order of the files
-        if name not in broken:
+        if name not in broken and name not in falls:
             continue
+        recorded = evidence.plan.recorded[name]
         cases[name] = BrokenCase(
             clues=clues_of(project, name),
-            before=evidence.plan.recorded[name].tally,
-            now=evidence.tallies[name],
+            before=Tally(passes=recorded.attempts) if name in falls else recorded.tally,
+            now=tally_of(_by_its_score(attempt, falls.get(name)) for attempt in evidence.by_case[name]),
             critical=evidence.plan.cases[name].critical,
         )
     if not cases:
@@ -97,9 +123,14 @@ def _with_no_false_acquittal(blame: Blame, change: FileChanges) -> Blame:
 
 
 def _search(
-    change: FileChanges, start: Start, project: Project, cases: Mapping[str, BrokenCase], runner: VariantRunner
+    change: FileChanges,
+    start: Start,
+    project: Project,
+    cases: Mapping[str, BrokenCase],
+    runner: VariantRunner,
+    falls: Mapping[str, Fall],
 ) -> Blame:
-    search = BlameSearch(change, cases, runner, runner.opened, runner.attempts_left)
+    search = BlameSearch(change, cases, _ScoresAsOutcomes(runner, falls), runner.opened, runner.attempts_left)
     notes = []
     try:
         search.run()

@@ -60,6 +60,7 @@ class VariantRunner:
             raise UsageError("the target is a URL, so no edit to these files would reach the app.")
         self.opened: set[str] = set()  # the project's files that the app has read
         self.out_of_reach: set[str] = set()  # edited files that it read from the user's own folder all the same
+        self.cases_to_judge: set[str] = set()
         self.effort = Effort()
         self.last_error = ""
 
@@ -171,6 +172,7 @@ class VariantRunner:
             libraries = sorted(self._libraries)
         epoch = f"{cache_epoch(self._plan)} variant {name}"
         options = RunOptions(budget, self._cache_file, epoch, len(jobs) > 1, self._plan.calls_per_attempt)
+        options = options._replace(asks_the_judge=not self.cases_to_judge.isdisjoint(cases))
         return Request(jobs, options, libraries, known_secrets())
 
     def _ask(self, variant: Variant, request: Request) -> Iterator[Message]:

@@ -6,9 +6,9 @@ excuse a lower score.
 
 import datetime
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from pytest_evalgate.gate.baseline import Baseline, Waiver
 from pytest_evalgate.gate.edits import ADDED, EDITED, REMOVED, Change
@@ -27,26 +27,27 @@ def waivers_for(changes: Iterable[Change], reason: str, date: datetime.date) -> 
             yield Waiver(change.needs, reason, date, case, change.subject, change.before, change.after, change.size)
 
 
-def named_cases(reason: str, changes: Iterable[Change], old: Baseline, new: Baseline) -> Iterator[str]:
-    """The new, edited and removed cases that the reason names."""
+def named_cases(reason: str, changes: Iterable[Change], old: Baseline, new: Baseline) -> Iterator[tuple[str, str]]:
+    """The new, edited and removed cases that the reason names: each with a named score, or with "" for its passes."""
     for change in changes:
         if change.what not in (ADDED.what, EDITED.what, REMOVED.what):
             continue
         for name in change.cases:
             case = new.cases.get(name) or old.cases[name]
             if names_case(reason, name, case.category):
-                yield name
+                yield name, ""
+            for score in case.scores or ():
+                if _has_word(reason, name) or _has_word(reason, f"score:{score}"):
+                    yield name, score
 
 
 def with_waivers(baseline: Baseline, waivers: Iterable[Waiver]) -> Baseline:
     """A case keeps only its latest waiver of each kind, so that its line stays short."""
-    numbers: dict[tuple[str, str], int] = defaultdict(int)
-    for old in baseline.accepted:
-        if old.case:
-            numbers[old.case, old.kind] = max(numbers[old.case, old.kind], old.number)
-    added = [replace(waiver, number=numbers[waiver.case, waiver.kind] + 1) for waiver in waivers]
-    replaced = {(waiver.case, waiver.kind) for waiver in added if waiver.case}
-    kept = [waiver for waiver in baseline.accepted if (waiver.case, waiver.kind) not in replaced]
+    what_for = attrgetter("case", "kind", "subject")
+    numbers = {what_for(old): old.number for old in baseline.accepted if old.case}
+    added = [replace(waiver, number=numbers.get(what_for(waiver), 0) + 1) for waiver in waivers]
+    replaced = {what_for(waiver) for waiver in added if waiver.case}
+    kept = [waiver for waiver in baseline.accepted if what_for(waiver) not in replaced]
     return replace(baseline, accepted=(*kept, *added))
 
 

@@ -152,6 +152,7 @@ class Attempt:
     timed_out: bool = False
     failed_turns: tuple[int, ...] = ()  # of a conversation, from 1
     bans_tools_by_its_calls: bool = False  # only its model calls told which tools ran, for `must_not_call`
+    scores: dict[str, float] | None = None  # by name, with the judge's ruling if that counts
 
     @property
     def tokens(self) -> int:
@@ -168,6 +169,10 @@ class Attempt:
                     return None
                 seconds += call.seconds_saved
         return seconds
+
+    def value_of(self, score: str) -> float:
+        """An attempt that crashed before it had a score counts as 0, or crashes would raise the mean."""
+        return (self.scores or {}).get(score, 0.0)
 
     @property
     def was_replayed(self) -> bool:

@@ -5,18 +5,19 @@ It holds counts and hashes but no replies, since it is kept in git. Its field na
 
 import datetime
 import hashlib
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
 
 from pytest_evalgate.gate.attempt import Price, Tokens
-from pytest_evalgate.gate.policy import Policy
-from pytest_evalgate.gate.statistics import Tally, mean_score
+from pytest_evalgate.gate.policy import JUDGED, OVERALL, Group, Policy, exact
+from pytest_evalgate.gate.statistics import Tally, Values, mean_score, passes_as_values
 
 FLAKY_PER_ROUND = 3  # attempts of a flaky case in each round of a gate run
+DOUBLING_IS_WORTH = 6 / 5
 MAX_PER_ROUND = 4  # format 1 gave some cases that many
 
 
@@ -31,6 +32,8 @@ class CaseIdentity(Protocol):
     def quarantine(self) -> datetime.date | None: ...
     @property
     def marked_critical(self) -> bool: ...
+    @property
+    def scores(self) -> Collection[str] | None: ...
 
 
 def suite_hash(cases: Mapping[str, CaseIdentity]) -> str:
@@ -49,6 +52,15 @@ class Cost:
     dollars: float | None = None
     seconds: float | None = None
     spread: float | None = None  # the standard deviation of the attempts' cost, as a share of their mean
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedScore:
+    """What a case's attempts gave one named score."""
+
+    attempts: int
+    mean: float
+    variance: float = 0.0
 
 
 class CaseName(NamedTuple):
@@ -73,14 +85,28 @@ class CaseBaseline:
     answers: int | None = 0  # the fewest answered model calls in any attempt; None if they couldn't be counted
     always_asked: tuple[str, ...] = ()  # the models that every attempt asked for
     crashes: bool = False  # in every attempt
-    samples: int = 0  # for a flaky case: the attempts after which the update chose to take more
     marked_critical: bool = False  # by its own `critical` field
     cost: Cost | None = None  # None if it made no call and took no time, and in format 1
+    has_checks: bool = True  # without any, it is in no pass rate
+    scores: dict[str, RecordedScore] | None = None  # by name, with the judge's rulings if those count
     renamed_from: CaseName | None = None  # what the file still calls it
 
     @property
     def tally(self) -> Tally:
-        return Tally(self.passes, self.attempts - self.passes, doubled_after=self.samples)
+        return Tally(self.passes, self.attempts - self.passes)
+
+    def values(self) -> Iterator[tuple[Group, Values]]:
+        """Each score that the case counts in."""
+        if self.has_checks:
+            passes = passes_as_values(self.passes, self.attempts)
+            yield OVERALL, passes
+            yield Group("category", self.category), passes
+        for name, score in (self.scores or {}).items():
+            yield Group("score", name), Values(score.attempts, exact(score.mean), score.variance)
+
+    def without_rulings(self) -> "CaseBaseline":
+        scores = {name: score for name, score in (self.scores or {}).items() if name != JUDGED.name}
+        return replace(self, scores=scores or None)
 
     @property
     def is_flaky(self) -> bool:
@@ -134,6 +160,7 @@ class Baseline:
     accepted: tuple[Waiver, ...] = ()
     requested_models: tuple[str, ...] = ()  # as the requests name them; `models` has the responses' names
     has_format_1_scores: bool = False  # until an update measures everything
+    has_doubled_samples: bool = False  # formats 1 and 2 tried a flaky case twice as often
 
     def is_critical(self, name: str) -> bool:
         case = self.cases[name]
@@ -147,8 +174,32 @@ class Baseline:
         return [waiver.reason for waiver in self.accepted if waiver.kind == "cache"]
 
     @cached_property
-    def score(self) -> Fraction:
-        return mean_score(case.tally for case in self.cases.values())
+    def values(self) -> dict[Group, dict[str, Values]]:
+        """By group, and then by case."""
+        values: dict[Group, dict[str, Values]] = defaultdict(dict)
+        for name, case in self.cases.items():
+            for group, of_the_case in case.values():
+                values[group][name] = of_the_case
+        return dict(values)
+
+    @cached_property
+    def score(self) -> Fraction | None:
+        """The suite's pass rate, in points."""
+        return mean_score(self.values[OVERALL].values()) if OVERALL in self.values else None
+
+    @property
+    def effective_samples(self) -> float:
+        """The attempts of a case that its noise is as low as."""
+        return self.policy.samples * (DOUBLING_IS_WORTH if self.has_doubled_samples else 1)
+
+    def varies_in(self, group: Group) -> bool:
+        if group.kind != "score":
+            return self.has_flaky_cases
+        return any(values.variance for values in self.values.get(group, {}).values())
+
+    @cached_property
+    def is_noisy(self) -> bool:
+        return any(map(self.varies_in, self.values))
 
     @property
     def prices(self) -> dict[str, Price]:

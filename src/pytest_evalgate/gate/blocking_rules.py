@@ -14,7 +14,7 @@ from pytest_evalgate.gate.edits import Change
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.hidden_errors import HiddenError, may_hide_an_error
 from pytest_evalgate.gate.plan import EarlierFailure, RunPlan, estimate
-from pytest_evalgate.gate.policy import CLEARING_ATTEMPTS
+from pytest_evalgate.gate.policy import CLEARING_ATTEMPTS, Group
 from pytest_evalgate.gate.run_cost import change_in_run
 from pytest_evalgate.gate.scores import GroupScore
 from pytest_evalgate.util.wording import count, first_few, shell_word, unique
@@ -35,7 +35,7 @@ class Reason(NamedTuple):
     message: str
     fix: str = ""
     command: str = ""  # to run, for the fix
-    category: str | None = None
+    group: Group | None = None  # the score that it is about
     is_the_apps_fault: bool = False  # then the first advice is to fix the app, and `fix` is the alternative
 
 
@@ -49,15 +49,14 @@ def accept_command(plan: RunPlan, changes: Sequence[Change] = ()) -> str:
     It passes the base ref on, so that the reason also excuses what is weaker than there.
     """
     cases: list[str] = []
-    categories = []
+    groups = []
     for change in (*changes, *plan.unexcused_since_base):
         if change.needs == "named" or change.what == NOW_FAILING:
             cases += [name for name in change.cases if name in plan.cases]
-            categories += [change.subject] if change.subject else []
+            groups += [change.subject] if change.subject else []
     if len(set(cases)) > MAX_IDS_IN_A_COMMAND:
-        categories += [plan.cases[name].category for name in cases]
-    naming = [name for name in unique(cases) if plan.cases[name].category not in categories]
-    naming += [f"category:{category}" for category in unique(categories)]
+        cases = [f"category:{plan.cases[name].category}" for name in cases]
+    naming = unique([*cases, *groups])
     reason = '"REASON"'
     if naming:
         reason = shell_word(f"REASON; {', '.join(naming)}")
@@ -230,7 +229,7 @@ def result_reasons(evidence: Evidence, groups: Sequence[GroupScore], ran_to_its_
     """`ran_to_its_end`: no error, gap or critical failure stopped the sampling."""
     plan = evidence.plan
     for group in groups:
-        if group.category and evidence.failed_critical_cases:
+        if group.group.kind == "category" and evidence.failed_critical_cases:
             yield from _critical_failures(evidence, group)
 
     if plan.mode.writes_baseline:
@@ -272,12 +271,12 @@ def _over_max_cost_rise(evidence: Evidence) -> Iterator[Reason]:
 def _left_unproven(reason: Reason) -> Reason:
     message = f"{reason.message}, but the budget is too small to tell that from chance"
     fix = "Raise token_budget, so that the run can take more samples."
-    return Reason("over-budget", reason.rule, message, fix, category=reason.category)
+    return Reason("over-budget", reason.rule, message, fix, group=reason.group)
 
 
 def unnamed_drops(plan: RunPlan, changes: Sequence[Change]) -> Iterator[Reason]:
     """The cases may have been changed and the prompt forgotten."""
-    fix = "To record that, put the case's id or category:NAME into the reason:"
+    fix = "To record that, put the case's id, category:NAME or score:NAME into the reason:"
     for change in changes:
         if change.needs == "named":
             command = accept_command(plan, changes)
@@ -315,9 +314,9 @@ def _critical_failures(evidence: Evidence, group: GroupScore) -> Iterator[Reason
 
     if any(tally.failures and not tally.passes for tally in critical.values()):
         passing = sum(1 for tally in critical.values() if tally.passes and not tally.failures)
-        which = "" if group.category in evidence.plan.policy.critical else " critical cases"
-        message = f"{group.category}: {passing}/{len(critical)}{which}, must be 100%"
-        yield Reason("regressed", "critical", message, category=group.category, is_the_apps_fault=True)
+        which = "" if group.label in evidence.plan.policy.critical else " critical cases"
+        message = f"{group.label}: {passing}/{len(critical)}{which}, must be 100%"
+        yield Reason("regressed", "critical", message, group=group.group, is_the_apps_fault=True)
 
     flaky = [f"{name} passed {tally}" for name, tally in critical.items() if tally.is_flaky]
     if flaky:
@@ -327,13 +326,13 @@ def _critical_failures(evidence: Evidence, group: GroupScore) -> Iterator[Reason
         )
         if not evidence.plan.policy.confirm_failures:
             fix += " With confirm_failures = true, a lone failure gets them in the same run."
-        yield Reason("flaky", "flaky", f"{group.category}: {first_few(flaky)}", fix, category=group.category)
+        yield Reason("flaky", "flaky", f"{group.label}: {first_few(flaky)}", fix, group=group.group)
 
 
 def _under_min_score(group: GroupScore) -> Iterator[Reason]:
     if group.best_case < group.min_score:
         message = f"{group.label}: {float(group.best_case):.2f}, under its min_score of {float(group.min_score):g}"
-        yield Reason("regressed", "category-floor", message, category=group.category, is_the_apps_fault=True)
+        yield Reason("regressed", f"{group.group.kind}-floor", message, group=group.group, is_the_apps_fault=True)
 
 
 def _over_max_drop(plan: RunPlan, group: GroupScore, may_be_accepted: bool) -> Iterator[Reason]:
@@ -345,12 +344,12 @@ def _over_max_drop(plan: RunPlan, group: GroupScore, may_be_accepted: bool) -> I
     elif group.standard_error:
         amount += f" (+/-{group.margin:.2f})"
     message = f"{group.label}: down {amount} points, over the limit of {float(group.limit):.4g}"
-    rule = "category-drop" if group.category else "overall-drop"
+    rule = f"{group.group.kind}-drop"
     if not may_be_accepted:
-        yield Reason("regressed", rule, message, category=group.category, is_the_apps_fault=True)
+        yield Reason("regressed", rule, message, group=group.group, is_the_apps_fault=True)
     else:
         fix = "If you meant to accept a lower score:"
-        yield Reason("regressed", rule, message, fix, accept_command(plan), group.category, is_the_apps_fault=True)
+        yield Reason("regressed", rule, message, fix, accept_command(plan), group.group, is_the_apps_fault=True)
 
 
 def earlier_failure_reasons(evidence: Evidence) -> Iterator[Reason]:

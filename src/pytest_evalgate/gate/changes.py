@@ -9,20 +9,20 @@ from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from pytest_evalgate.gate.baseline import Baseline, CaseBaseline
+from pytest_evalgate.gate.baseline import Baseline
 from pytest_evalgate.gate.cost import change_on_record
 from pytest_evalgate.gate.edits import Change, edits
-from pytest_evalgate.gate.policy import default_limit
-from pytest_evalgate.gate.statistics import CaseMove, baseline_noise, mean_score, movement, pass_rate, shuffle_noise
+from pytest_evalgate.gate.policy import JUDGED, OVERALL, Group, default_limit
+from pytest_evalgate.gate.statistics import CaseMove, Values, baseline_noise, mean_score, movement, shuffle_noise
 from pytest_evalgate.util.wording import count
 
 NOW_FAILING = "passed before the edit, and now fails in"
 
 
 class ScoreShift(NamedTuple):
-    """The suite or one category in two baselines, in points."""
+    """One score in two baselines, in points."""
 
-    category: str | None
+    group: Group
     cases: int
     before: Fraction
     after: Fraction
@@ -34,24 +34,34 @@ class ScoreShift(NamedTuple):
 
 
 def compare(old: Baseline, new: Baseline) -> list[ScoreShift]:
-    """The whole suite first. Only cases that both measured count, so that adding hard ones lowers nothing."""
-    moves: dict[str | None, list[CaseMove]] = defaultdict(list)
-    for name, case in new.cases.items():
-        if name in old.cases and old.cases[name].digest == case.digest:
-            move = CaseMove(old.cases[name].tally, case.tally, critical=new.is_critical(name))
-            moves[None].append(move)
-            moves[case.category].append(move)
+    """Only cases that both measured count, so that adding hard ones lowers nothing."""
+    same = {name for name, case in new.cases.items() if name in old.cases and old.cases[name].digest == case.digest}
+    moves: dict[Group, list[CaseMove]] = defaultdict(list)
+    for group in _comparable_groups(old, new):
+        for name, values in new.values[group].items():
+            if name in same and name in old.values[group]:
+                must_pass = group.kind != "score" and new.is_critical(name)
+                moves[group].append(CaseMove(old.values[group][name], values, must_pass))
 
-    moved = {category: movement(members, old.policy.samples) for category, members in moves.items()}
-    comparisons = []
-    for category, members in moves.items():
-        noise = baseline_noise(moved[category], is_category=category is not None)
-        if category:
-            noise = max(noise, shuffle_noise(moved[category], moved[None]))
+    # A baseline doesn't keep its attempts, so any of them may have fallen all the way.
+    moved = {group: movement(members, old.effective_samples, least_step=1) for group, members in moves.items()}
+    shifts = []
+    for group, members in moves.items():
+        noise = baseline_noise(moved[group], group)
+        if group.kind == "category":
+            noise = max(noise, shuffle_noise(moved[group], moved[OVERALL]))
         before = mean_score(move.before for move in members)
         after = mean_score(move.now for move in members)
-        comparisons.append(ScoreShift(category, len(members), before, after, noise))
-    return comparisons
+        shifts.append(ScoreShift(group, len(members), before, after, noise))
+    return shifts
+
+
+def _comparable_groups(old: Baseline, new: Baseline) -> list[Group]:
+    return [
+        group
+        for group in new.values
+        if group in old.values and (group != JUDGED or old.policy.judge == new.policy.judge)
+    ]
 
 
 def own_noise(baseline: Baseline) -> list[ScoreShift]:
@@ -59,26 +69,36 @@ def own_noise(baseline: Baseline) -> list[ScoreShift]:
     return compare(baseline, baseline)
 
 
-def has_fallen(old: Baseline, new: Baseline) -> bool:
+def has_fallen(shifts: Sequence[ScoreShift]) -> bool:
     """Whether some score is lower than chance explains."""
-    return any(comparison.drop > comparison.noise for comparison in compare(old, new))
+    return any(shift.drop > shift.noise for shift in shifts)
 
 
-def may_replace(old: Baseline, new: Baseline) -> bool:
-    """Whether the new pass rates may take the old ones' place with no reason given."""
-    if has_fallen(old, new):
-        return False
-    if new.policy.samples > old.policy.samples:
-        return True
-    overall = compare(old, new)[0]
-    if old.has_flaky_cases or new.has_flaky_cases:
-        return -overall.drop > overall.noise
-    return overall.drop <= 0
+def scores_to_keep(old: Baseline, new: Baseline, shifts: Sequence[ScoreShift]) -> set[Group]:
+    """The scores whose new values may not take the old ones' place without a reason. Categories go with the suite."""
+    kept = set()
+    for shift in shifts:
+        if shift.group.kind == "category":
+            continue
+        if has_fallen(
+            [other for other in shifts if other.group.kind != "score"] if shift.group == OVERALL else [shift]
+        ):
+            may_replace = False
+        elif new.policy.samples > old.policy.samples:
+            may_replace = True
+        elif old.varies_in(shift.group) or new.varies_in(shift.group):
+            may_replace = -shift.drop > shift.noise
+        else:
+            may_replace = shift.drop <= 0
+        if not may_replace:
+            kept.add(shift.group)
+    return kept
 
 
 def baseline_changes(old: Baseline, new: Baseline) -> list[Change]:
-    named = {waiver.case for waiver in new.waivers_since(old) if waiver.kind == "named"}
+    names = {(waiver.case, waiver.subject) for waiver in new.waivers_since(old) if waiver.kind == "named"}
     failing = _edited_and_failing(old, new)
+    named = {case for case, subject in names if not subject}
     return [
         *edits(old, new.cases, new.policy),
         *score_changes(old, new),
@@ -86,7 +106,7 @@ def baseline_changes(old: Baseline, new: Baseline) -> list[Change]:
         *_model_call_changes(old, new),
         *new_crashes(old, new),
         *_failures_to_name(failing, named),
-        *_lower_than_what_they_replace(old, new, left_out={*named, *failing}),
+        *_lower_than_what_they_replace(old, new, left_out=names | {(name, "") for name in failing}),
     ]
 
 
@@ -94,18 +114,19 @@ def score_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
     for score in compare(old, new):
         if not score.drop:
             continue
-        label = score.category or "overall"
+        label = score.group.label
         before = round(float(score.before), 2)
         after = round(float(score.after), 2)
-        what = f"{label} score {before:.2f} -> {after:.2f} on {count(score.cases, 'case')}"
+        title = label if score.group.kind == "score" else f"{label} score"
+        what = f"{title} {before:.2f} -> {after:.2f} on {count(score.cases, 'case')}"
         excess = score.drop - _drop_without_a_reason(score, old, new)
         yield Change(what, "score" if excess > 0 else None, (), label, before, after, score.cases, excess)
 
 
 def _drop_without_a_reason(score: ScoreShift, old: Baseline, new: Baseline) -> Fraction:
     """How far an update with no reason may have lowered this score."""
-    is_overall = score.category is None
-    return Fraction(0) if is_overall and new.policy.samples <= old.policy.samples else score.noise
+    has_its_own_ratchet = score.group.kind != "category"
+    return Fraction(0) if has_its_own_ratchet and new.policy.samples <= old.policy.samples else score.noise
 
 
 def _cost_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
@@ -150,7 +171,8 @@ def _edited_and_failing(old: Baseline, new: Baseline) -> list[str]:
     """A case must lose half of its attempts to count, so that a flaky one can be edited."""
     failing = []
     for name in _edited(old, new):
-        if pass_rate(old.cases[name].tally) - pass_rate(new.cases[name].tally) >= Fraction(1, 2):
+        before, after = old.cases[name], new.cases[name]
+        if Fraction(before.passes, before.attempts) - Fraction(after.passes, after.attempts) >= Fraction(1, 2):
             failing.append(name)
     return failing
 
@@ -164,46 +186,44 @@ def _failures_to_name(failing: Sequence[str], named: Collection[str]) -> Iterato
         yield Change(NOW_FAILING, "named", unexcused)
 
 
-def _lower_than_what_they_replace(old: Baseline, new: Baseline, left_out: Collection[str]) -> Iterator[Change]:
-    """No score sees these cases, and each may have lost too little to count by itself."""
-    edited = _by_category(new, [name for name in _edited(old, new) if name not in left_out])
-    added = _by_category(new, [name for name in new.cases if name not in old.cases and name not in left_out])
-    removed = _by_category(old, [name for name in old.cases if name not in new.cases and name not in left_out])
-    old_categories = {case.category for case in old.cases.values()}
-    ended_categories = old_categories - {case.category for case in new.cases.values()}
-
-    for category in sorted({*edited, *added}):
-        replaced = removed[category]
-        if category not in old_categories:  # it may stand in for any that ended
-            replaced = [name for ended in ended_categories for name in removed[ended]]
-        before = edited[category]
-        after = edited[category]
-        if replaced and added[category]:
-            before = [*before, *replaced]
-            after = [*after, *added[category]]
-        if after:
-            yield from _group_drop(
-                category, [old.cases[name] for name in before], [new.cases[name] for name in after], old
-            )
-
-
-def _by_category(baseline: Baseline, names: Sequence[str]) -> defaultdict[str, list[str]]:
-    grouped = defaultdict(list)
-    for name in names:
-        grouped[baseline.cases[name].category].append(name)
-    return grouped
-
-
-def _group_drop(
-    category: str, before: Sequence[CaseBaseline], after: Sequence[CaseBaseline], old: Baseline
+def _lower_than_what_they_replace(
+    old: Baseline, new: Baseline, left_out: Collection[tuple[str, str]]
 ) -> Iterator[Change]:
-    moved = movement((CaseMove(case.tally, case.tally) for case in before), old.policy.samples)
-    limit = max(default_limit(category, min(len(before), len(after))), baseline_noise(moved, is_category=True))
-    old_score = mean_score(case.tally for case in before)
-    new_score = mean_score(case.tally for case in after)
-    if old_score - new_score > limit:
+    """No score sees these cases, and each may have lost too little to count by itself.
+
+    `left_out` has each case with the named score that it is left out of, or with "" for its pass rate.
+    """
+    edited = set(_edited(old, new))
+    ended = [group for group in old.values if group.kind == "category" and group not in new.values]
+    for group, values in new.values.items():
+        if group == OVERALL or (group == JUDGED and old.policy.judge != new.policy.judge):
+            continue
+        score = group.name if group.kind == "score" else ""
+        counted = [name for name in values if (name, score) not in left_out]
+        # An edited case may have come from another category.
+        earlier = old.values.get(group if score else OVERALL, {})
+        kept = [name for name in counted if name in edited and name in earlier]
+        added = [name for name in counted if name not in old.cases]
+        # A new category may stand in for any that ended.
+        sources = [old.values.get(each, {}) for each in ([group] if score or group in old.values else ended)]
+        removed = [
+            name for source in sources for name in source if name not in new.cases and (name, score) not in left_out
+        ]
+
+        is_a_replacement = bool(added and removed)
+        before = [earlier[name] for name in (kept + removed if is_a_replacement else kept)]
+        after = [values[name] for name in (kept + added if is_a_replacement else kept)]
+        if after:
+            yield from _group_drop(group, before, after, old.effective_samples)
+
+
+def _group_drop(group: Group, before: Sequence[Values], after: Sequence[Values], samples: float) -> Iterator[Change]:
+    moved = movement((CaseMove(values, values) for values in before), samples, least_step=1)
+    as_a_category = Group("category", group.name)
+    limit = max(default_limit(as_a_category, min(len(before), len(after))), baseline_noise(moved, group))
+    if mean_score(before) - mean_score(after) > limit:
         what = (
-            f"{category}: {count(len(after), 'edited or new case')} scored {float(new_score):.1f}, "
-            f"and those that they replace {float(old_score):.1f}"
+            f"{group.label}: {count(len(after), 'edited or new case')} scored {float(mean_score(after)):.1f}, "
+            f"and those that they replace {float(mean_score(before)):.1f}"
         )
-        yield Change(what, "named", subject=category)
+        yield Change(what, "named", subject=group.mention)

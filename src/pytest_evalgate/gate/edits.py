@@ -9,7 +9,14 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, CaseIdentity, WaiverKind
-from pytest_evalgate.gate.policy import DEFAULT_CATEGORY_DROP, DEFAULT_OVERALL_DROP, Policy, default_limit
+from pytest_evalgate.gate.policy import (
+    DEFAULT_CATEGORY_DROP,
+    DEFAULT_OVERALL_DROP,
+    JUDGED,
+    Group,
+    Policy,
+    default_limit,
+)
 from pytest_evalgate.util.wording import count, first_few
 
 
@@ -45,8 +52,21 @@ LEFT_A_LIMIT = Change("under a looser limit, in another category:", "looser-limi
 QUARANTINED = Change("quarantined", "quarantined")
 RELEASED = Change("lifted the quarantine of")
 MARKED = Change("marked as critical")
+UNRULED = Change("the judge's rulings are new for")
 UNMARKED = Change("took `critical` off", "not-critical")
-CASE_CHANGES = (ADDED, EDITED, REMOVED, RENAMED, LEFT_CRITICAL, LEFT_A_LIMIT, QUARANTINED, RELEASED, MARKED, UNMARKED)
+CASE_CHANGES = (
+    ADDED,
+    EDITED,
+    REMOVED,
+    RENAMED,
+    LEFT_CRITICAL,
+    LEFT_A_LIMIT,
+    QUARANTINED,
+    RELEASED,
+    MARKED,
+    UNMARKED,
+    UNRULED,
+)
 
 
 def edits(old: Baseline, cases: Mapping[str, CaseIdentity], policy: Policy) -> list[Change]:
@@ -65,6 +85,10 @@ def edits(old: Baseline, cases: Mapping[str, CaseIdentity], policy: Policy) -> l
 def _changes_to(old: CaseBaseline, new: CaseIdentity, old_policy: Policy, policy: Policy) -> Iterator[Change]:
     if new.digest != old.digest:
         yield EDITED
+    elif JUDGED.name in (new.scores or ()) and (
+        old_policy.judge != policy.judge or JUDGED.name not in (old.scores or ())
+    ):
+        yield UNRULED
     if old.renamed_from:
         yield RENAMED
     if new.marked_critical != old.marked_critical:
@@ -78,11 +102,11 @@ def _changes_to(old: CaseBaseline, new: CaseIdentity, old_policy: Policy, policy
         return
     if old_category in old_policy.critical:
         yield LEFT_CRITICAL
-    elif _is_looser(old_policy, old_category, policy, new.category):
+    elif _is_looser(old_policy, Group("category", old_category), policy, Group("category", new.category)):
         yield LEFT_A_LIMIT
 
 
-def _is_looser(old: Policy, old_category: str, new: Policy, new_category: str) -> bool:
+def _is_looser(old: Policy, old_category: Group, new: Policy, new_category: Group) -> bool:
     if new.min_score(new_category) < old.min_score(old_category):
         return True
     before = old.written_limit(old_category)
@@ -107,13 +131,23 @@ def policy_changes(old: Policy, new: Policy, cases: Mapping[str, CaseIdentity]) 
     yield from _limit_change("max_overall_drop", old.max_overall_drop, new.max_overall_drop, DEFAULT_OVERALL_DROP)
     yield from _limit_change("max_category_drop", old.max_category_drop, new.max_category_drop, DEFAULT_CATEGORY_DROP)
     yield from _optional_limit_change("max_cost_rise", old.max_cost_rise, new.max_cost_rise)
+    yield from _optional_limit_change("max_judged_drop", old.max_judged_drop, new.max_judged_drop)
+    if old.judge and new.judge and old.judge != new.judge:
+        yield Change(f"the judge is now {new.judge}, and was {old.judge}", "setting", subject="judge")
 
-    for category in sorted(sizes.keys() & {*old.category, *new.category}):
-        yield from _minimum_change(f"{category}: min_score", old.min_score(category), new.min_score(category))
-        if old.limits_of(category).max_drop != new.limits_of(category).max_drop:
-            before = old.written_limit(category)
-            after = new.written_limit(category)
-            yield from _limit_change(f"{category}: max_drop", before, after, default_limit(category, sizes[category]))
+    groups = Counter(Group("score", name) for case in cases.values() for name in case.scores or ())
+    groups.update({Group("category", name): size for name, size in sizes.items()})
+    for group, size in sorted(groups.items()):
+        if group != JUDGED:
+            yield from _table_changes(group, size, old, new)
+
+
+def _table_changes(group: Group, size: int, old: Policy, new: Policy) -> Iterator[Change]:
+    yield from _minimum_change(f"{group.label}: min_score", old.min_score(group), new.min_score(group))
+    if old.limits_of(group).max_drop != new.limits_of(group).max_drop:
+        before = old.written_limit(group)
+        after = new.written_limit(group)
+        yield from _limit_change(f"{group.label}: max_drop", before, after, default_limit(group, size))
 
 
 Figure = float | Fraction

@@ -137,6 +137,10 @@ class Evidence:
             tallies[name] = tallies[name]._replace(passes=tallies[name].passes + 1, failures=0)
         return tallies
 
+    def values_of(self, name: str, score: str) -> list[float]:
+        """What the case's attempts gave a named score. An error gives nothing."""
+        return [attempt.value_of(score) for attempt in self.by_case.get(name, ()) if attempt.outcome != Outcome.ERROR]
+
     def attempts_due(self, name: str) -> int:
         """How many attempts the case needs, whatever the scores are."""
         return self.plan.first_attempts(name) + (CLEARING_ATTEMPTS if name in self.lone_failures else 0)
@@ -164,7 +168,7 @@ class Evidence:
         if plan.cases[name].critical:
             return self.attempts_due(name)
         if plan.mode.writes_baseline:
-            return plan.policy.samples * (2 if self.tallies[name].is_flaky else 1)
+            return plan.samples
         return most_rounds(plan.baseline_samples) * plan.per_round(name)
 
     @property

@@ -14,7 +14,7 @@ from pytest_evalgate.gate.accepted_reasons import unexcused
 from pytest_evalgate.gate.baseline import Baseline, CaseBaseline, ModelUse
 from pytest_evalgate.gate.changes import baseline_changes
 from pytest_evalgate.gate.edits import Change, edits, policy_changes
-from pytest_evalgate.gate.policy import CLEARING_ATTEMPTS, Policy, most_rounds
+from pytest_evalgate.gate.policy import CLEARING_ATTEMPTS, JUDGED, Policy, most_rounds
 from pytest_evalgate.util.wording import shell_word, unique
 
 Kind = Literal["gate", "update", "focused", "shard", "merge"]
@@ -63,7 +63,9 @@ class CaseInfo:
     file: str = ""
     line: int = 0
     question: str = ""
-    judged: bool = False
+    judged: bool = False  # it has a rubric, and there is a judge
+    has_checks: bool = True  # without any, it is in no pass rate
+    scores: tuple[str, ...] = ()  # the names of those that it gives, with the judged rate if that counts
     quarantine: datetime.date | None = None
     quarantine_reason: str = ""
     marked_critical: bool = False  # by its own `critical` field
@@ -127,6 +129,7 @@ class RunPlan:
     repeat: int  # attempts per critical case; in a flake hunt, per case
     cases: dict[str, CaseInfo]  # the whole suite, by id
     selected: tuple[str, ...]  # the cases to measure
+    keeps_samples: bool = False  # `samples` isn't written, so an update after an edit takes as many as the baseline did
     only_for_the_judge: tuple[str, ...] = ()  # other cases, whose rulings an update is to fill in
     baseline: Baseline | None = None
     baseline_fault: str = ""  # why a file that exists can't be read
@@ -199,7 +202,7 @@ class RunPlan:
             if entry is None or entry.digest != case.digest:
                 continue
             if entry.quarantine == case.quarantine and entry.marked_critical == case.marked_critical:
-                unchanged[name] = entry
+                unchanged[name] = entry if self.baseline.policy.judge == self.policy.judge else entry.without_rulings()
         return unchanged
 
     @cached_property
@@ -248,7 +251,7 @@ class RunPlan:
     def fixed_rounds(self) -> int:
         """Shards can't see each other's scores, so on a noisy suite they take their rounds whatever happens."""
         is_sharded = self.mode.judges_commit and not self.mode.samples_further
-        if is_sharded and self.baseline and self.baseline.has_flaky_cases:
+        if is_sharded and self.baseline and self.baseline.is_noisy:
             return most_rounds(self.baseline_samples)
         return 1
 
@@ -265,11 +268,14 @@ class RunPlan:
             return self.repeat
         return self.fixed_rounds * self.per_round(name)
 
-    def samples_taken(self, name: str) -> int:
-        """The attempts after which an update decides whether to take more. 0 where no such choice is made."""
-        if self.mode.writes_baseline and not self.cases[name].critical:
-            return self.policy.samples
-        return 0
+    @property
+    def samples(self) -> int:
+        """The attempts that an update makes of each case that isn't critical."""
+        return min(self.baseline_samples, self.policy.samples) if self.keeps_samples else self.policy.samples
+
+    @cached_property
+    def has_scores(self) -> bool:
+        return any(case.scores for case in self.cases.values())
 
 
 @dataclass(frozen=True)
@@ -304,10 +310,11 @@ def estimate(plan: RunPlan, names: Iterable[str]) -> Estimate:
 
         if not plan.cases[name].judged:
             continue
+        rulings = first_attempts if JUDGED.name in plan.cases[name].scores else 1
         if recorded and recorded.judge_tokens:
-            judge_tokens += recorded.judge_tokens
+            judge_tokens += rulings * recorded.judge_tokens
         elif typical is not None:
-            judge_tokens += typical
+            judge_tokens += rulings * typical
     return Estimate(attempts, app_tokens, judge_tokens, unknown_cases)
 
 

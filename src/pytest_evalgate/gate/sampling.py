@@ -53,7 +53,8 @@ def next_batch(evidence: Evidence) -> Batch:
 
 def _next_for_gate(evidence: Evidence) -> Batch:
     """One more round for every case in a score that is in doubt."""
-    if not evidence.plan.policy.category and not _has_an_unexpected_failure(evidence):
+    plan = evidence.plan
+    if not plan.policy.category and not plan.has_scores and not _has_an_unexpected_failure(evidence):
         return Batch()  # no score fell, and none has a floor, so there is no need to work them out
     groups = group_scores(evidence)
     if any(group.is_proven_broken for group in groups):
@@ -80,18 +81,10 @@ def _has_an_unexpected_failure(evidence: Evidence) -> bool:
 
 
 def _next_for_update(evidence: Evidence) -> Batch:
-    """`samples` attempts of each case, or as many as fit the budget. Then as many again of those that were mixed."""
-    plan = evidence.plan
-    samples = plan.policy.samples
+    """`samples` attempts of each case, or as many as fit the budget."""
     unfinished = [name for name, tally in evidence.tallies.items() if tally.attempts < evidence.most_attempts(name)]
-    short_of_samples = [name for name in unfinished if evidence.tallies[name].attempts < samples]
-    if short_of_samples:
-        choices = [dict.fromkeys(short_of_samples, attempts) for attempts in range(samples, 1, -1)]
-    else:
-        choices = [dict.fromkeys(unfinished, 2 * samples)]
-
-    for wanted in choices:
-        jobs = _jobs_to_reach(wanted, evidence)
+    for attempts in range(evidence.plan.samples, 1, -1):
+        jobs = _jobs_to_reach(dict.fromkeys(unfinished, attempts), evidence)
         if jobs and _fits_budget(jobs, evidence):
             return Batch(jobs)
     return Batch(cut_by_budget=bool(unfinished))
@@ -110,10 +103,15 @@ def _fits_budget(jobs: Sequence[Job], evidence: Evidence) -> bool:
     plan = evidence.plan
     if plan.budget is None or not jobs:
         return True
+    # A judge that counts has ruled on every attempt so far. One that advises is asked at the end.
+    judge_calls = evidence.summary_so_far.judge_calls if plan.policy.judge else {}
     mean_cost = {}
     for name, attempts in evidence.by_case.items():
-        mean_cost[name] = sum(attempt.tokens for attempt in attempts) / len(attempts)
-    committed = total_tokens(evidence.app_calls) + estimate(plan, plan.selected).judge_tokens
+        tokens = sum(attempt.tokens for attempt in attempts) + total_tokens(judge_calls.get(name, ()))
+        mean_cost[name] = tokens / len(attempts)
+    committed = total_tokens(evidence.all_calls)
+    if not plan.policy.judge:
+        committed = total_tokens(evidence.app_calls) + estimate(plan, plan.selected).judge_tokens
     return committed + sum(mean_cost[job.case] for job in jobs) <= plan.budget
 
 

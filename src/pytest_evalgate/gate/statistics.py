@@ -1,18 +1,19 @@
-"""From counts of passes to scores, and how far chance alone could move a score.
+"""From the values of attempts to scores, and how far chance alone could move a score. A pass is the value 1.
 
 Scores are exact fractions, so that a drop of exactly the limit always passes. docs/sampling.md gives the formulas, and
 benchmarks/noise.py measures what the constants lead to.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
-from math import comb, sqrt
+from math import sqrt
 from typing import NamedTuple
 
 from pytest_evalgate.gate.attempt import Attempt, Outcome
+from pytest_evalgate.gate.policy import OVERALL, Group
 
 
 class Tally(NamedTuple):
@@ -21,7 +22,6 @@ class Tally(NamedTuple):
     passes: int = 0
     failures: int = 0
     errors: int = 0
-    doubled_after: int = 0  # an update took as many attempts again after this many, if those were mixed
 
     @property
     def attempts(self) -> int:
@@ -48,37 +48,42 @@ def tally_of(attempts: Iterable[Attempt]) -> Tally:
     return Tally(outcomes.count(Outcome.PASS), outcomes.count(Outcome.FAIL), outcomes.count(Outcome.ERROR))
 
 
+class Values(NamedTuple):
+    """What some attempts of one case gave one score, each from 0 to 1."""
+
+    attempts: int
+    mean: Fraction
+    variance: float
+    lowest: float = 0.0  # a baseline doesn't keep it
+
+
 @cache
-def pass_rate(tally: Tally) -> Fraction:
-    """An unbiased estimate of the case's chance to pass.
-
-    An update doubles a case's attempts only if the first half were mixed, so the plain share would lean towards 1/2.
-    Among the orders of outcomes that would have been doubled, this is the share that start with a pass.
-    """
-    passes = tally.passes
-    attempts = tally.graded
-    samples = tally.doubled_after
-    if attempts != 2 * samples or passes in (0, attempts):
-        return Fraction(passes, attempts)
-    first_half_all_pass = comb(samples, passes - samples) if passes >= samples else 0
-    first_half_all_fail = comb(samples, passes)
-    starting_with_a_pass = comb(attempts - 1, passes - 1) - first_half_all_pass
-    return Fraction(starting_with_a_pass, comb(attempts, passes) - first_half_all_pass - first_half_all_fail)
+def passes_as_values(passes: int, attempts: int) -> Values:
+    mean = Fraction(passes, attempts)
+    return Values(attempts, mean, float(mean * (1 - mean)), lowest=float(passes == attempts))
 
 
-def mean_score(cases: Iterable[Tally]) -> Fraction:
-    """The mean of the cases' pass rates, in points."""
-    cases_by_count = Counter(cases)  # fractions are slow, and most cases have the same count
-    total = Fraction(0)
-    for count, number in cases_by_count.items():
-        total += number * pass_rate(count)
-    return 100 * total / cases_by_count.total()
+PLACES = 4  # that values are rounded to
 
 
-# In standard deviations. There are many categories, so each gets fewer false alarms.
-OVERALL_Z = 2.5
-CATEGORY_Z = 3
-# The variance that is assumed on top of what was seen: cases that look steady may not be.
+def summarised(values: Sequence[float]) -> Values:
+    mean = Fraction(sum(round(value * 10**PLACES) for value in values), len(values) * 10**PLACES)
+    variance = 0.0 if min(values) == max(values) else sum((value - float(mean)) ** 2 for value in values) / len(values)
+    return Values(len(values), mean, variance, min(values))
+
+
+def mean_score(cases: Iterable[Values]) -> Fraction:
+    """The mean of the cases' means, in points."""
+    cases_by_values = Counter(cases)  # fractions are slow, and most cases are alike
+    total = sum((number * values.mean for values, number in cases_by_values.items()), Fraction(0))
+    return 100 * total / cases_by_values.total()
+
+
+# In standard deviations. There are many scores besides the suite's pass rate, so each gets fewer false alarms.
+OVERALL_Z = 2.75
+OTHER_Z = 4
+SHUFFLE_Z = 3
+# Cases that look steady may not be. So this much of the largest fall, squared, is added to the variance that was seen.
 UNSEEN_VARIANCE = 0.5
 # In standard errors. Stopping to block needs the wider gap, since a wrong block is remembered for the commit.
 CLEAR_PASS = 2.75
@@ -88,9 +93,9 @@ CLEAR_CHANGE = 3.5
 class CaseMove(NamedTuple):
     """One case in the baseline, and now."""
 
-    before: Tally
-    now: Tally
-    critical: bool = False  # so it adds no noise
+    before: Values
+    now: Values
+    must_pass: bool = False  # so it adds no noise to a pass rate
     per_round: int = 1
 
 
@@ -98,10 +103,11 @@ class CaseMove(NamedTuple):
 class Movement:
     """Sums over a group's cases. The unit is one case's worth of score."""
 
-    samples: int  # the baseline's
+    samples: float  # the baseline's
     cases: int = 0
-    noisy_cases: int = 0  # those that aren't critical
+    noisy_cases: int = 0
     drop: Fraction = Fraction(0)
+    step: float = 0.0  # the most that any one attempt fell below its case's mean in the baseline
     baseline_variance: float = 0.0  # of one attempt of each case
     drop_variance: float = 0.0
     squared_rises: float = 0.0
@@ -112,49 +118,54 @@ class Movement:
         return 100 * Fraction(cases_worth) / max(self.cases, 1)
 
     @property
+    def unseen_variance(self) -> float:
+        return UNSEEN_VARIANCE * self.step**2
+
+    @property
     def standard_error(self) -> float:
         """The standard error of the drop."""
         if not self.noisy_cases:
             return 0.0
         mean_rounds = self.rounds / self.noisy_cases
-        return sqrt(self.drop_variance + UNSEEN_VARIANCE * (1 / mean_rounds + 1 / self.samples))
+        return sqrt(self.drop_variance + self.unseen_variance * (1 / mean_rounds + 1 / self.samples))
 
 
-def movement(moves: Iterable[CaseMove], samples: int) -> Movement:
-    total = Movement(samples)
+def movement(moves: Iterable[CaseMove], samples: float, least_step: float = 0.0) -> Movement:
+    total = Movement(samples, step=least_step)
     for move, number in Counter(moves).items():  # most cases are alike
-        drop = pass_rate(move.before) - pass_rate(move.now)
+        drop = move.before.mean - move.now.mean
         total.cases += number
         total.drop += number * drop
-        if move.critical:
+        total.step = max(total.step, float(move.before.mean) - move.now.lowest)
+        if move.must_pass:
             continue
         total.noisy_cases += number
-        rate = float(pass_rate(move.before))
-        total.baseline_variance += number * rate * (1 - rate)
-        total.drop_variance += number * _drop_variance(move, samples)
+        total.baseline_variance += number * move.before.variance
+        total.drop_variance += number * _drop_variance(move)
         if drop > 0:
             total.squared_falls += number * float(drop) ** 2
         else:
             total.squared_rises += number * float(drop) ** 2
-        total.rounds += number * move.now.graded / move.per_round
+        total.rounds += number * move.now.attempts / move.per_round
     return total
 
 
-def _drop_variance(move: CaseMove, samples: int) -> float:
-    """If the case's chance to pass were the same on both sides."""
-    weight = max(move.before.graded, samples)  # format 1 kept one attempt of a case that had proved steady
-    attempts = move.now.graded
-    rate = (move.now.passes + float(pass_rate(move.before)) * weight) / (attempts + weight)
-    return rate * (1 - rate) * (1 / attempts + 1 / weight)
+def _drop_variance(move: CaseMove) -> float:
+    """If the attempts on both sides came from one distribution."""
+    before, now = move.before, move.now
+    attempts = before.attempts + now.attempts
+    within = (before.attempts * before.variance + now.attempts * now.variance) / attempts
+    between = before.attempts * now.attempts * float(before.mean - now.mean) ** 2 / attempts**2
+    return (within + between) * (1 / now.attempts + 1 / before.attempts)
 
 
-def baseline_noise(group: Movement, is_category: bool) -> Fraction:
+def baseline_noise(moved: Movement, group: Group) -> Fraction:
     """How lucky the baseline may have been, in points.
 
     Only the baseline's own variance counts. If the run's did, an app that became flaky would widen its own limit.
     """
-    z = CATEGORY_Z if is_category else OVERALL_Z
-    return group.in_points(z * sqrt((group.baseline_variance + UNSEEN_VARIANCE) / group.samples))
+    z = OVERALL_Z if group == OVERALL else OTHER_Z
+    return moved.in_points(z * sqrt((moved.baseline_variance + moved.unseen_variance) / moved.samples))
 
 
 def shuffle_noise(category: Movement, suite: Movement, has_gaps: bool = False) -> Fraction:
@@ -169,4 +180,4 @@ def shuffle_noise(category: Movement, suite: Movement, has_gaps: bool = False) -
     falls = suite.squared_falls - category.squared_falls
     both_ways = rises if has_gaps else min(rises, falls)
     variance = 2 * max(both_ways, 0) * category.noisy_cases / cases_outside
-    return category.in_points(CATEGORY_Z * sqrt(variance))
+    return category.in_points(SHUFFLE_Z * sqrt(variance))

@@ -6,19 +6,28 @@ so that a regression in the others can't be recorded unnoticed.
 
 import datetime
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_evalgate.gate.accepted_reasons import named_cases, unexcused, waivers_for, with_waivers
 from pytest_evalgate.gate.attempt import Attempt, Billing, Call, Price, mean_tokens, model_calls, total_tokens
-from pytest_evalgate.gate.baseline import FLAKY_PER_ROUND, Baseline, CaseBaseline, Cost, ModelUse, Waiver
-from pytest_evalgate.gate.changes import baseline_changes, has_fallen, may_replace, new_crashes, score_changes
+from pytest_evalgate.gate.baseline import FLAKY_PER_ROUND, Baseline, CaseBaseline, Cost, ModelUse, RecordedScore, Waiver
+from pytest_evalgate.gate.changes import (
+    baseline_changes,
+    compare,
+    has_fallen,
+    new_crashes,
+    score_changes,
+    scores_to_keep,
+)
 from pytest_evalgate.gate.cost import NOTICEABLE_SECONDS, change_on_record
-from pytest_evalgate.gate.edits import ADDED, EDITED, MARKED, QUARANTINED, RELEASED, UNMARKED, Change, edits
+from pytest_evalgate.gate.edits import ADDED, EDITED, MARKED, QUARANTINED, RELEASED, UNMARKED, UNRULED, Change, edits
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.policy import JUDGED, OVERALL, Group
 from pytest_evalgate.gate.run_cost import run_costs
+from pytest_evalgate.gate.statistics import PLACES, summarised
 from pytest_evalgate.util.wording import unique
 
 # Until then, a branch may still need the reason to excuse the removal.
@@ -29,7 +38,7 @@ def measured_baseline(evidence: Evidence) -> Baseline:
     """The cases that the update left out keep their lines."""
     plan = evidence.plan
     return Baseline(
-        policy=plan.policy,
+        policy=replace(plan.policy, samples=plan.samples),
         cases=plan.recorded | _measured_cases(evidence),
         commit=plan.commit,
         models=_model_use(evidence),
@@ -50,6 +59,7 @@ def _measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
         attempts = evidence.by_case[name]
         if case.critical:  # attempts that cleared a slip would only change its line
             tally = tally._replace(passes=min(tally.passes, evidence.plan.repeat))
+        rulings = len(attempts) if JUDGED.name in case.scores else 1
         own_tokens = sum(attempt.tokens for attempt in attempts) / len(attempts)
         measured[name] = CaseBaseline(
             category=case.category,
@@ -57,17 +67,23 @@ def _measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
             attempts=tally.attempts,
             passes=tally.passes,
             tokens=round(own_tokens + shared_tokens),
-            judge_tokens=total_tokens(summary.judge_calls.get(name, ())),
+            judge_tokens=total_tokens(summary.judge_calls.get(name, ())) // rulings,
             per_round=FLAKY_PER_ROUND if tally.is_flaky else 1,
             quarantine=case.quarantine,
             answers=_fewest_answers(attempts, has_unowned_calls=bool(model_calls(summary.other_calls))),
             always_asked=tuple(sorted(set.intersection(*(attempt.models_needed for attempt in attempts)))),
             crashes=all(attempt.crashed for attempt in attempts),
-            samples=evidence.plan.samples_taken(name) if tally.is_flaky else 0,
             marked_critical=case.marked_critical,
             cost=_as_recorded(costs[name]),
+            has_checks=case.has_checks,
+            scores={score: _recorded_score(evidence.values_of(name, score)) for score in case.scores} or None,
         )
     return measured
+
+
+def _recorded_score(values: Sequence[float]) -> RecordedScore:
+    summary = summarised(values)
+    return RecordedScore(summary.attempts, float(round(summary.mean, PLACES)), round(summary.variance, 2 * PLACES))
 
 
 def _as_recorded(cost: Cost) -> Cost | None:
@@ -110,15 +126,15 @@ class Update(NamedTuple):
 
     baseline: Baseline | None  # None leaves the old one as it is
     changes: list[Change]
-    kept_pass_rates: bool = False  # the old ones, although it measured new ones
+    kept: frozenset[Group] = frozenset()  # the scores whose old values stay, although it measured new ones
 
 
-_NEED_MEASURING = {change.what for change in (ADDED, EDITED, QUARANTINED, RELEASED, MARKED, UNMARKED)}
+_NEED_MEASURING = {change.what for change in (ADDED, EDITED, QUARANTINED, RELEASED, MARKED, UNMARKED, UNRULED)}
 
 
 def cases_to_measure(plan: RunPlan) -> tuple[str, ...]:
     """After an edit, only new and edited cases: measuring the others again could record a regression unnoticed."""
-    if plan.policy.samples > plan.baseline_samples or not _is_for_an_edit(plan):
+    if plan.samples > plan.baseline_samples or not is_for_an_edit(plan):
         return tuple(plan.cases)
     touched = {name for name, debt in plan.debts.items() if debt.is_due}
     for change in plan.edits:
@@ -127,25 +143,19 @@ def cases_to_measure(plan: RunPlan) -> tuple[str, ...]:
     return tuple(name for name in plan.cases if name in touched)
 
 
-def _is_for_an_edit(plan: RunPlan) -> bool:
+def is_for_an_edit(plan: RunPlan) -> bool:
     if plan.baseline is None:
         return False
     if any(change.cases for change in plan.edits):
         return True
     if plan.accept:  # a tighter policy needs none, so the reason is about the app
         return any(change.lowers_bar for change in (*plan.edits, *plan.unexcused_since_base))
-    return plan.baseline.policy != plan.policy
+    return replace(plan.baseline.policy, samples=plan.policy.samples) != plan.policy
 
 
 def reason_is_about_the_app(plan: RunPlan) -> bool:
-    """A reason that comes with an edit is for that edit, and excuses no other case's score or cost."""
-    return bool(plan.accept) and not _is_for_an_edit(plan)
-
-
-def clears_cache(plan: RunPlan) -> bool:
-    """Whether this update's reason empties the response cache, so that the app's answers are asked for again."""
-    raises_samples = plan.policy.samples > plan.baseline_samples
-    return reason_is_about_the_app(plan) and not raises_samples
+    """Such a reason replaces the scores and clears the response cache. One that comes with an edit is for that."""
+    return bool(plan.accept) and not is_for_an_edit(plan)
 
 
 def plan_update(evidence: Evidence) -> Update:
@@ -155,15 +165,18 @@ def plan_update(evidence: Evidence) -> Update:
     if old and plan.policy.max_cost_rise is not None and not reason_is_about_the_app(plan):
         new = _at_no_higher_cost(plan, old, new)
 
-    kept_pass_rates = False
+    kept: frozenset[Group] = frozenset()
     if old and not plan.is_whole_suite:
-        new = _with_figures_kept_from(old, new)
-    elif old and plan.recorded and not reason_is_about_the_app(plan) and not may_replace(old, new):
-        kept_pass_rates = True
+        new = _with_lines_kept(plan, old, new)
+    elif old and not reason_is_about_the_app(plan):
         measured = new
-        new = _with_old_pass_rates(plan, old, measured)
-        if new == old and not plan.accept and not any(edit.cases for edit in plan.edits):
-            return Update(None, list(score_changes(old, measured)), kept_pass_rates)
+        shifts = compare(old, measured)
+        kept = frozenset(scores_to_keep(old, measured, shifts))
+        new = _with_old_scores(plan, measured, kept)
+        if OVERALL in kept:
+            new = _with_old_pass_rates(plan, old, new, may_record_calls=not has_fallen(shifts))
+        if kept and new == old and not plan.accept and not any(edit.cases for edit in plan.edits):
+            return Update(None, list(score_changes(old, measured)), kept)
 
     new = _tidied(plan, new)
     if plan.accept:
@@ -171,7 +184,7 @@ def plan_update(evidence: Evidence) -> Update:
     changes = baseline_changes(old, new) if old else [replace(ADDED, cases=plan.selected), *new_crashes(None, new)]
     if plan.accept:
         new = _with_reason(plan, new, changes)
-    return Update(new, changes, kept_pass_rates)
+    return Update(new, changes, kept)
 
 
 def _tidied(plan: RunPlan, new: Baseline) -> Baseline:
@@ -217,11 +230,11 @@ def _at_no_higher_cost(plan: RunPlan, old: Baseline, new: Baseline) -> Baseline:
 
 def _with_names(plan: RunPlan, new: Baseline) -> Baseline:
     """Record which cases the reason names, since the comparison leaves those out."""
-    names: list[str] = []
+    names: list[tuple[str, str]] = []
     for old in (plan.baseline, plan.base.baseline if plan.base else None):
         if old:
             names += named_cases(plan.accept, edits(old, new.cases, new.policy), old, new)
-    return with_waivers(new, [Waiver("named", plan.accept, plan.date, name) for name in unique(names)])
+    return with_waivers(new, [Waiver("named", plan.accept, plan.date, *named) for named in unique(names)])
 
 
 def _with_reason(plan: RunPlan, new: Baseline, changes: Sequence[Change]) -> Baseline:
@@ -229,7 +242,7 @@ def _with_reason(plan: RunPlan, new: Baseline, changes: Sequence[Change]) -> Bas
     if plan.base:
         left = unexcused(plan.compare_with_base(new), new.waivers_since(plan.base.baseline))
         new = with_waivers(new, waivers_for(left, plan.accept, plan.date))
-    if clears_cache(plan):
+    if reason_is_about_the_app(plan):
         return with_waivers(new, [Waiver("cache", plan.accept, plan.date)])
     if new.waivers_since(plan.baseline):
         return new
@@ -238,15 +251,28 @@ def _with_reason(plan: RunPlan, new: Baseline, changes: Sequence[Change]) -> Bas
     return with_waivers(new, [Waiver("nothing", plan.accept, plan.date, case)])
 
 
-def _with_old_pass_rates(plan: RunPlan, old: Baseline, measured: Baseline) -> Baseline:
-    """Edits are still recorded, and so are calls that are no longer as on record."""
-    policy = replace(plan.policy, samples=old.policy.samples)
-    if not _calls_are_stale(old, measured) or has_fallen(old, measured):
-        return replace(old, policy=policy, cases=measured.cases | plan.recorded)
+def _with_old_scores(plan: RunPlan, measured: Baseline, kept: Collection[Group]) -> Baseline:
     cases = dict(measured.cases)
     for name, recorded in plan.recorded.items():
-        cases[name] = _with_pass_rate_of(recorded, cases[name])
-    return replace(measured, policy=policy, cases=cases, commit=old.commit)
+        old = {score: values for score, values in (recorded.scores or {}).items() if Group("score", score) in kept}
+        if old:
+            cases[name] = replace(cases[name], scores=(cases[name].scores or {}) | old)
+    return replace(measured, cases=cases)
+
+
+def _with_old_pass_rates(plan: RunPlan, old: Baseline, measured: Baseline, may_record_calls: bool) -> Baseline:
+    """Edits are still recorded, and so are calls that are no longer as on record."""
+    policy = replace(plan.policy, samples=old.policy.samples)
+    cases = dict(measured.cases)
+    if not may_record_calls or not _calls_are_stale(old, measured):
+        for name, recorded in plan.recorded.items():
+            cases[name] = replace(recorded, scores=cases[name].scores)
+        return replace(old, policy=policy, cases=cases)
+    for name, recorded in plan.recorded.items():
+        cases[name] = replace(
+            cases[name], attempts=recorded.attempts, passes=recorded.passes, per_round=recorded.per_round
+        )
+    return replace(measured, policy=policy, cases=cases, commit=old.commit, has_doubled_samples=old.has_doubled_samples)
 
 
 def _calls_are_stale(old: Baseline, new: Baseline) -> bool:
@@ -256,14 +282,18 @@ def _calls_are_stale(old: Baseline, new: Baseline) -> bool:
     return has_other_cost or old.has_format_1_scores or old.models.keys() != new.models.keys()
 
 
-def _with_pass_rate_of(old: CaseBaseline, new: CaseBaseline) -> CaseBaseline:
-    return replace(new, attempts=old.attempts, passes=old.passes, per_round=old.per_round, samples=old.samples)
-
-
-def _with_figures_kept_from(old: Baseline, new: Baseline) -> Baseline:
-    """Keep the old commit and models, for an update that measured only a few cases."""
+def _with_lines_kept(plan: RunPlan, old: Baseline, new: Baseline) -> Baseline:
+    """For an update that measured only some cases. An unchanged one was asked for a debt, or for its rulings alone."""
+    cases = dict(new.cases)
+    for name, recorded in plan.recorded.items():
+        measured = cases[name]
+        if measured is not recorded:
+            scores = (measured.scores or {}) | (recorded.scores or {})
+            cases[name] = replace(recorded, scores=scores or None, judge_tokens=measured.judge_tokens)
     return replace(
         new,
+        cases=cases,
+        has_doubled_samples=old.has_doubled_samples,
         commit=old.commit,
         models=old.models or new.models,
         requested_models=tuple(sorted({*old.requested_models, *new.requested_models})),

@@ -4,10 +4,11 @@
 words, so they can't disagree with each other or with the exit status.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Literal, get_args
+from math import sqrt
+from typing import Literal, NamedTuple, get_args
 
 from pytest_evalgate.gate.attempt import Outcome
 from pytest_evalgate.gate.baseline import Baseline, CaseBaseline
@@ -24,6 +25,7 @@ from pytest_evalgate.gate.blocking_rules import (
 from pytest_evalgate.gate.edits import Change
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.policy import Group
 from pytest_evalgate.gate.sampling import next_batch
 from pytest_evalgate.gate.scores import GroupScore, group_scores
 from pytest_evalgate.gate.statistics import Tally
@@ -68,16 +70,36 @@ def broken_cases(evidence: Evidence) -> list[str]:
     return broken
 
 
+class Fall(NamedTuple):
+    """How one case moved in a named score."""
+
+    score: str
+    before: Fraction
+    now: Fraction
+
+
+def fallen_cases(groups: Iterable[GroupScore]) -> dict[str, Fall]:
+    """In each named score that is past a limit, the cases that fell by more than they usually vary."""
+    fallen = {}
+    for group in groups:
+        if group.group.kind != "score" or not group.is_past_a_limit:
+            continue
+        for name, move in group.moves.items():
+            if move.before.mean - move.now.mean > 2 * sqrt(move.before.variance / move.now.attempts):
+                fallen[name] = Fall(group.group.name, move.before.mean, move.now.mean)
+    return fallen
+
+
 def group_status(evidence: Evidence, group: GroupScore, reasons: Sequence[Reason], changes: Sequence[Change]) -> str:
     """One word: "ok", "accepted", "undecided", "failed", or the verdict that this group leads to."""
     tallies = [evidence.tallies[name] for name in group.cases if name in evidence.tallies]
-    if not evidence.plan.mode.uses_baseline:
+    if not evidence.plan.mode.uses_baseline and group.group.kind != "score":
         if any(tally.failures and not tally.passes for tally in tallies):
             return "failed"
         if any(tally.failures for tally in tallies):
             return "flaky"
     for reason in reasons:
-        if _is_about(reason, group):
+        if reason.group == group.group:
             return reason.verdict
     if any(tally.errors or not tally.attempts for tally in tallies):
         return "incomplete"
@@ -87,12 +109,6 @@ def group_status(evidence: Evidence, group: GroupScore, reasons: Sequence[Reason
     if evidence.plan.mode.can_allow_merge and group.is_past_a_limit:  # something else ended the sampling
         return "undecided"
     return "ok"
-
-
-def _is_about(reason: Reason, group: GroupScore) -> bool:
-    if group.category is None:
-        return reason.rule == "overall-drop"
-    return reason.category == group.category
 
 
 EXIT_OK = 0
@@ -110,11 +126,12 @@ class Verdict:
     reasons: Sequence[Reason]
     overall: GroupScore
     categories: Sequence[GroupScore]
-    group_statuses: Mapping[str | None, str]  # by category, and None for the whole suite
+    scores: Sequence[GroupScore]  # the named ones, with the judged rate if that counts
+    group_statuses: Mapping[Group, str]
     case_statuses: Mapping[str, CaseStatus]
     changes: Sequence[Change]  # made by this update, or since the base ref
     new_baseline: Baseline | None  # for an update to write
-    kept_pass_rates: bool  # an update measured new ones, and left the old ones in place
+    kept_scores: Collection[Group]  # an update measured new values, and left the old ones in place
     clearly_better: bool  # than the baseline
     sampling_cut_by_budget: bool
     failures_were_replayed: bool  # those that block, so this run didn't ask the model for them
@@ -127,7 +144,8 @@ class Verdict:
 def decide(evidence: Evidence) -> Verdict:
     plan = evidence.plan
     groups = group_scores(evidence)
-    overall, *categories = groups
+    overall, *others = groups
+    scores = [group for group in others if group.group.kind == "score"]
     reasons = _reasons(evidence, groups)
     update = Update(baseline=None, changes=[])
     if plan.mode.writes_baseline and not reasons:
@@ -136,7 +154,7 @@ def decide(evidence: Evidence) -> Verdict:
         update = update if reasons else proposed
     reasons.sort(key=lambda reason: get_args(BlockingVerdict).index(reason.verdict))
     name = _name(evidence, reasons)
-    were_replayed = name in REMEMBERED_VERDICTS and _failures_were_replayed(evidence)
+    were_replayed = name in REMEMBERED_VERDICTS and _failures_were_replayed(evidence, scores)
     if were_replayed:
         reasons[0] = reasons[0]._replace(message=f"{reasons[0].message} (the failures were replayed from the cache)")
 
@@ -151,21 +169,23 @@ def decide(evidence: Evidence) -> Verdict:
         exit_status=_exit_status(evidence, name, reasons),
         reasons=reasons,
         overall=overall,
-        categories=categories,
-        group_statuses={group.category: group_status(evidence, group, reasons, changes) for group in groups},
+        categories=[group for group in others if group.group.kind == "category"],
+        scores=scores,
+        group_statuses={group.group: group_status(evidence, group, reasons, changes) for group in groups},
         case_statuses={case: case_status(plan, case, tally) for case, tally in evidence.tallies.items()},
         changes=changes,
         new_baseline=update.baseline,
-        kept_pass_rates=update.kept_pass_rates,
-        clearly_better=name == "pass" and overall.is_clearly_better,
+        kept_scores=update.kept,
+        clearly_better=name == "pass" and any(group.is_clearly_better for group in (overall, *scores)),
         sampling_cut_by_budget=plan.budget is not None and next_batch(evidence).cut_by_budget,
         failures_were_replayed=were_replayed,
     )
 
 
-def _failures_were_replayed(evidence: Evidence) -> bool:
+def _failures_were_replayed(evidence: Evidence, scores: Sequence[GroupScore]) -> bool:
     names = evidence.failed_critical_cases or broken_cases(evidence)
     failures = [attempt for name in names for attempt in evidence.by_case[name] if attempt.outcome == Outcome.FAIL]
+    failures = failures or [attempt for name in fallen_cases(scores) for attempt in evidence.by_case[name]]
     return bool(failures) and all(attempt.was_replayed for attempt in failures)
 
 

@@ -15,11 +15,11 @@ from pydantic import (
     Discriminator,
     Field,
     Tag,
-    ValidationInfo,
     field_validator,
     model_validator,
 )
 
+from pytest_evalgate.gate.policy import JUDGED
 from pytest_evalgate.matching.normalising import is_blank
 from pytest_evalgate.matching.patterns import compile_pattern, compile_schema
 from pytest_evalgate.project.names import category_name
@@ -202,10 +202,20 @@ class Turn(Checks):
     input: Label
 
 
+def _valid_scores(scores: dict[str, Any] | None) -> dict[str, Any] | None:
+    if scores and JUDGED.name in scores:
+        raise ValueError(f"'{JUDGED.name}' is the name of the judge's own score. Choose another.")
+    return scores
+
+
+Scores = Annotated[dict[str, Any] | None, AfterValidator(_valid_scores)]
+
+
 class EveryCase(Checks):
     """What the settings add to each case."""
 
     rubric: str | None = Field(default=None, min_length=1)
+    scores: Scores = None
 
 
 def _as_turns(value: Any) -> tuple[Any, ...]:
@@ -231,7 +241,8 @@ class Case(Checks):
     category: Label = Field(default="", description="Default: the file's stem.")
     input: Any = Field(default=None, description="Any JSON value, handed to the target as written.")
     turns: Turns = Field(default=(), description="Instead of input: the user's messages in a conversation.")
-    rubric: str | None = Field(default=None, min_length=1, description="A question for the judge. Advice only.")
+    rubric: str | None = Field(default=None, min_length=1, description="A question for the judge.")
+    scores: Scores = Field(default=None, description="Functions that give a number from 0 to 1, with their arguments.")
     reference: Reference = Field(default="", description="An answer that is known to be right, for the judge.")
     critical: bool = Field(default=False, description="This case must pass every attempt, whatever its category.")
     quarantine: Annotated[Quarantine | None, BeforeValidator(without_nulls)] = Field(
@@ -254,17 +265,11 @@ class Case(Checks):
         return _valid_name(category_name(written))
 
     @model_validator(mode="after")
-    def _can_pass_and_fail(self, info: ValidationInfo) -> Self:
-        """The context is the `every_case` setting."""
+    def _has_one_kind_of_input(self) -> Self:
         has_input = "input" in self.model_fields_set
         if has_input == bool(self.turns):
             raise ValueError("a case needs either `input` or `turns`. Give one of them.")
-        if self.has_a_check or any(checks.has_a_check for checks in (*self.checked_turns, info.context) if checks):
-            return self
-        problem = "this case has no check and could never fail. Add one, such as `must_contain`."
-        if self.rubric:
-            problem = f"a rubric is only advice, so {problem}"
-        raise ValueError(problem)
+        return self
 
     @property
     def turn_inputs(self) -> list[str]:

@@ -46,6 +46,9 @@ def _meaning(checks: Checks, check_sources: Mapping[str, str]) -> dict[str, Any]
             meaning[name] = value
     if checks.checks:
         meaning["sources"] = [check_sources[name] for name in sorted(checks.checks)]
+    scores = getattr(checks, "scores", None)
+    if scores:
+        meaning["score_sources"] = [check_sources[name] for name in sorted(scores)]
     return meaning
 
 

@@ -158,9 +158,11 @@ def _validate(fields: dict[str, Any], settings: Settings) -> Case:
     if "id" not in fields:
         fields["id"] = _derived_id(fields)
     try:
-        return Case.model_validate(fields, context=settings.every_case)
+        case = Case.model_validate(fields)
     except ValidationError as error:
         raise UsageError(*explain(error, _KNOWN_NAMES, _HINTS)) from None
+    settings.refuse_if_unmeasured(case)
+    return case
 
 
 def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
@@ -255,6 +257,12 @@ def _absences(root: Path, settings: Settings, entries: Mapping[str, Entry]) -> I
         if not locate.case_files(root, [pattern]):
             yield f"pyproject.toml: no file matches the `cases` pattern '{pattern}'. Correct or remove it."
 
+    scores = {name for entry in entries.values() for name in settings.scores_of(entry.case)}
+    for name in sorted(settings.score.keys() - scores):
+        yield f"pyproject.toml: no case has the score '{name}'.{did_you_mean(name, scores)}"
+    if settings.counting_judge and not any(settings.rubric_of(entry.case) for entry in entries.values()):
+        yield "pyproject.toml: max_judged_drop limits nothing, as no case has a rubric. Add one, or remove it."
+
     categories = {entry.case.category for entry in entries.values()}
     with_a_critical_case = {entry.case.category for entry in entries.values() if entry.critical}
     for name in unique([*settings.critical, *settings.category]):
@@ -267,8 +275,9 @@ def _absences(root: Path, settings: Settings, entries: Mapping[str, Entry]) -> I
 
 def _unread_files(root: Path, settings: Settings) -> list[str]:
     field_groups = [_with_their_names(("input", "turns"), settings)]
-    if not (settings.every_case and settings.every_case.has_a_check):
-        field_groups.append(_with_their_names(CHECKS, settings))
+    measures = [*CHECKS, "scores", *(["rubric"] if settings.counting_judge else [])]
+    if not (settings.every_case and any(getattr(settings.every_case, name) for name in measures)):
+        field_groups.append(_with_their_names(measures, settings))
     patterns_in_use = [pattern for pattern in settings.cases if locate.case_files(root, [pattern])]
     messages = []
     for path in locate.unread_files(root, settings.cases, field_groups):

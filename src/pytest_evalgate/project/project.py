@@ -48,10 +48,7 @@ class Project:
         return process.importable([self.root, self.root / "src"])
 
     def rubric_of(self, name: str) -> str | None:
-        """The case's own rubric, and the one for every case."""
-        every_case = self.settings.every_case
-        rubrics = [self.suite.entries[name].case.rubric, every_case.rubric if every_case else None]
-        return "\n".join(filter(None, rubrics)) or None
+        return self.settings.rubric_of(self.suite.entries[name].case)
 
     def with_custom_checks(self, checks: CustomChecks) -> "Project":
         """Raises a `UsageError` if a case names a check that isn't among them."""
@@ -69,9 +66,11 @@ class Project:
     def _custom_checks_in_use(self) -> Iterator[tuple[str, str]]:
         """Where each is named, and its name."""
         if self.settings.every_case:
-            for name in self.settings.every_case.checks or ():
+            for name in (*(self.settings.every_case.checks or ()), *(self.settings.every_case.scores or ())):
                 yield "pyproject.toml: every_case", name
         for entry in self.suite.entries.values():
+            for name in entry.case.scores or ():
+                yield entry.where, name
             for checks in (entry.case, *entry.case.checked_turns):
                 for name in checks.checks or ():
                     yield entry.where, name

@@ -20,8 +20,8 @@ from pydantic import (
     model_validator,
 )
 
-from pytest_evalgate.gate.policy import DEFAULT_SAMPLES, CategoryLimits, Policy
-from pytest_evalgate.project.case import EveryCase
+from pytest_evalgate.gate.policy import DEFAULT_SAMPLES, FEWEST_SAMPLES, CategoryLimits, Policy
+from pytest_evalgate.project.case import Case, EveryCase
 from pytest_evalgate.project.locate import DEFAULT_PATTERNS, with_forward_slashes
 from pytest_evalgate.project.names import category_name
 from pytest_evalgate.project.readers.renaming import Renaming, dotted_names
@@ -82,7 +82,7 @@ class Judge(StrictModel):
 
 
 class CategoryTable(StrictModel):
-    """The limits written for one category."""
+    """The limits written for one category or named score."""
 
     min_score: Points | None = None
     max_drop: Points | None = None
@@ -93,6 +93,10 @@ class CategoryTable(StrictModel):
         if score and score <= 1:
             raise ValueError(f"scores run from 0 to 100. For {score:.0%}, write {100 * score:g}.")
         return score
+
+
+def _limits(tables: dict[str, CategoryTable]) -> dict[str, CategoryLimits]:
+    return {name: CategoryLimits(table.min_score, table.max_drop) for name, table in sorted(tables.items())}
 
 
 def is_url(text: str) -> bool:
@@ -121,10 +125,11 @@ class Settings(StrictModel):
     cases: Names = DEFAULT_PATTERNS
     baseline: FilePath = "evals/baseline.json"
     repeat: int = Field(default=3, ge=1, le=MAX_REPEAT)
-    samples: int = Field(default=DEFAULT_SAMPLES, ge=DEFAULT_SAMPLES, le=MAX_SAMPLES)
+    samples: int = Field(default=DEFAULT_SAMPLES, ge=FEWEST_SAMPLES, le=MAX_SAMPLES)
     max_overall_drop: Points | None = None
     max_category_drop: Points | None = None
     max_cost_rise: float | None = Field(default=None, ge=0)
+    max_judged_drop: Points | None = None
     confirm_failures: bool = False
     concurrency: int | Literal["auto"] = "auto"
     timeout: float = Field(default=120, gt=0, le=86_400)
@@ -140,6 +145,7 @@ class Settings(StrictModel):
     rename: dict[str, str] = Field(default_factory=dict)
     extra: Names = ()
     category: dict[Category, CategoryTable] = Field(default_factory=dict)
+    score: dict[str, CategoryTable] = Field(default_factory=dict)
 
     @field_validator("target", mode="before")
     @classmethod
@@ -185,6 +191,41 @@ class Settings(StrictModel):
             raise ValueError("two tables name the same category. Keep one.")
         return tables
 
+    @model_validator(mode="after")
+    def _has_a_judge_to_limit(self) -> Self:
+        if self.max_judged_drop is not None and self.judge is None:
+            raise ValueError('max_judged_drop needs a judge. Set judge = { model = "..." }.')
+        return self
+
+    @property
+    def counting_judge(self) -> str:
+        """The judge's name if its rulings count, and not only advise."""
+        return self.judge.name if self.judge and self.max_judged_drop is not None else ""
+
+    def has_checks(self, case: Case) -> bool:
+        return any(checks.has_a_check for checks in (case, *case.checked_turns, self.every_case) if checks)
+
+    def scores_of(self, case: Case) -> dict[str, Any]:
+        """The case's named scores, with their arguments."""
+        return ((self.every_case and self.every_case.scores) or {}) | (case.scores or {})
+
+    def rubric_of(self, case: Case) -> str | None:
+        """The case's own rubric, and the one for every case."""
+        rubrics = [case.rubric, self.every_case.rubric if self.every_case else None]
+        return "\n".join(filter(None, rubrics)) or None
+
+    def refuse_if_unmeasured(self, case: Case) -> None:
+        """A case must be able to count against the app."""
+        if self.has_checks(case):
+            return
+        if not self.scores_of(case) and not (self.counting_judge and self.rubric_of(case)):
+            problem = "this case has no check and could never fail. Add one, such as `must_contain`."
+            if case.rubric:
+                problem = f"a rubric is only advice unless you set max_judged_drop, so {problem}"
+            raise UsageError(problem)
+        if case.critical or case.category in self.critical:
+            raise UsageError("a case with no check can't be critical, as no score or ruling fails a case. Add a check.")
+
     @property
     def renaming(self) -> Renaming:
         return Renaming(self.rename, self.extra)
@@ -193,19 +234,19 @@ class Settings(StrictModel):
         repeat = self.repeat
         if repeat_override:  # fewer attempts loosen the policy; more are for one run only
             repeat = min(repeat, repeat_override)
-        limits = {}
-        for name, table in sorted(self.category.items()):
-            limits[name] = CategoryLimits(table.min_score, table.max_drop)
         critical = tuple(sorted(set(self.critical)))
         return Policy(
             critical=critical,
             repeat=repeat,
             max_overall_drop=self.max_overall_drop,
             max_category_drop=self.max_category_drop,
-            category=limits,
+            category=_limits(self.category),
             samples=self.samples,
             max_cost_rise=self.max_cost_rise,
             confirm_failures=self.confirm_failures,
+            score=_limits(self.score),
+            max_judged_drop=self.max_judged_drop,
+            judge=self.counting_judge,
         )
 
     def describe_target(self) -> str:
@@ -219,6 +260,12 @@ class Settings(StrictModel):
         return mask(self.target or "the evalgate_target fixture")
 
 
+_HINTS = {
+    "judge": ' Write { model = "..." }.',
+    "max_drop": " For the suite or its categories, write max_overall_drop or max_category_drop.",
+}
+
+
 def load_settings(table: Mapping[str, Any], source: str) -> Settings:
     """`source` says where the table was written, for messages."""
     try:
@@ -227,5 +274,5 @@ def load_settings(table: Mapping[str, Any], source: str) -> Settings:
         known_names: list[str] = []
         for model in (Settings, ModelTarget, UrlTarget, Judge, CategoryTable, EveryCase):
             known_names += model.model_fields
-        problems = explain(error, known_names, hints={"judge": ' Write { model = "..." }.'})
+        problems = explain(error, known_names, hints=_HINTS)
         raise UsageError(*(f"{source}: {problem}" for problem in problems)) from None

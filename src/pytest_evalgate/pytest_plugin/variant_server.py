@@ -20,6 +20,7 @@ from pydantic_core import to_json
 
 from pytest_evalgate.explain.app_process import Command, Message, Request
 from pytest_evalgate.explain.scratch import ScratchCopy
+from pytest_evalgate.gate.attempt import Call
 from pytest_evalgate.project.check_source import check_source
 from pytest_evalgate.project.digest import fingerprint
 from pytest_evalgate.project.project import Project
@@ -38,6 +39,7 @@ from pytest_evalgate.pytest_plugin.variant_start import (
 )
 from pytest_evalgate.runner.attempt import AttemptResult
 from pytest_evalgate.runner.context import open_run
+from pytest_evalgate.runner.judge import JudgingExecutor
 from pytest_evalgate.util import second_process
 from pytest_evalgate.util.errors import UsageError
 from pytest_evalgate.util.masking import excerpt, known_secrets, learn_secret
@@ -135,14 +137,20 @@ class VariantServer:
         self._send(replace(message, opened=self._opened.take_new(), imported=imported, secrets=tuple(known_secrets())))
 
     def _make_attempts(self, project: Project, request: Request) -> Message:
+        judge_calls: list[Call] = []
         with open_run(project, request.options) as context:
-            with PytestTarget(self._collector.files[0]).start(context) as executor:
+            with PytestTarget(self._collector.files[0]).start(context) as started:
                 self._send(Message(has_loaded=True))
+                executor = started
+                if request.options.asks_the_judge:
+                    executor = JudgingExecutor(started, context, lambda _, calls: judge_calls.extend(calls))
                 with closing(executor.run(request.jobs)) as arrivals:
                     self._pass_on(arrivals)
             summary = context.summary()
         problem = "; ".join(summary.stopped)
-        return Message(other_calls=summary.other_calls, problem=problem, is_over_budget=summary.budget_spent)
+        return Message(
+            other_calls=(*summary.other_calls, *judge_calls), problem=problem, is_over_budget=summary.budget_spent
+        )
 
     def _pass_on(self, arrivals: Iterator[list[AttemptResult]]) -> None:
         for results in filter(None, arrivals):

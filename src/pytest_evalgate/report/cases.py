@@ -11,6 +11,7 @@ from typing import NamedTuple, get_args
 from pytest_evalgate.gate.attempt import Attempt, Outcome
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import CaseInfo
+from pytest_evalgate.gate.policy import OVERALL, Group
 from pytest_evalgate.gate.statistics import Tally
 from pytest_evalgate.gate.verdict import BLOCKING, CaseStatus, Verdict, broken_cases
 
@@ -83,7 +84,9 @@ def case_results(evidence: Evidence, verdict: Verdict, earlier_passing_replies: 
     for name, status in verdict.case_statuses.items():
         info = evidence.plan.cases[name]
         is_worse = status == "newly failing" or name in broken
-        blocks = status in BLOCKING or (is_worse and not regressed.isdisjoint((None, info.category)))
+        blocks = status in BLOCKING or (
+            is_worse and not regressed.isdisjoint((OVERALL, Group("category", info.category)))
+        )
         attempts = evidence.by_case.get(name, [])
         earlier = earlier_passing_replies.get(name, "")
         results.append(CaseResult(name, status, info, evidence.tallies_as_made[name], attempts, earlier, blocks))

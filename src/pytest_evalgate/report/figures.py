@@ -31,15 +31,17 @@ class ScoreRow(NamedTuple):
     verdict: str
 
 
-def score_rows(evidence: Evidence, verdict: Verdict) -> list[ScoreRow]:
+def score_rows(evidence: Evidence, verdict: Verdict, groups: Sequence[GroupScore]) -> list[ScoreRow]:
     plan = evidence.plan
     # After an edit, an update measures a few cases, whose scores are not their categories'.
     if not evidence.attempts or (plan.mode.writes_baseline and not plan.is_whole_suite):
         return []
     rows = []
-    for group in (*verdict.categories, verdict.overall):
+    for group in groups:
+        if not group.cases:  # no case has a check
+            continue
         baseline = None if plan.mode.is_share else group.baseline  # a share can't be compared with the whole
-        status = verdict.group_statuses[group.category]
+        status = verdict.group_statuses[group.group]
         rows.append(
             ScoreRow(
                 group.label,
@@ -76,8 +78,8 @@ def _score_now(plan: RunPlan, group: GroupScore) -> str:
 
 def _rule(plan: RunPlan, group: GroupScore) -> str:
     if not plan.mode.uses_baseline:
-        return "100%"
-    if group.category in plan.policy.critical:
+        return "-" if group.group.kind == "score" else "100%"
+    if group.group.kind == "category" and group.label in plan.policy.critical:
         if all(plan.must_pass(name) for name in group.cases):
             return "100%"
         return "100% but quarantine"
@@ -117,7 +119,10 @@ class Comparison(NamedTuple):
         if rate.drop <= 0:
             return ""
         figures = f"from {float(rate.baseline or 0):.1f}% to {float(rate.score or 0):.1f}%"
-        return f"The judged rate fell {figures} ({rate.worse:,} worse, {rate.better:,} better). That is advice only."
+        cases = f"{rate.worse:,} worse, {rate.better:,} better"
+        return (
+            f"The judged rate fell {figures} ({cases}). That is advice only. To block such a fall, set max_judged_drop."
+        )
 
     def rows(self) -> list[ComparisonRow]:
         rows = []
@@ -144,7 +149,9 @@ def compare_with_baseline(evidence: Evidence, opinions: Sequence[Opinion]) -> Co
     if plan.baseline and compared:
         recorded = recorded_costs(plan.baseline, evidence.summary_so_far.prices)
         before = per_attempt([recorded[name] for name in compared])
-    return Comparison(judged_rate(opinions), before, per_attempt([now[name] for name in compared or now]))
+    return Comparison(
+        judged_rate([] if plan.policy.judge else opinions), before, per_attempt([now[name] for name in compared or now])
+    )
 
 
 def _row(measure: str, before: float | None, now: float | None, write: Callable[[float], str]) -> ComparisonRow:

@@ -57,7 +57,7 @@ def render(report: Report) -> Iterator[bytes]:
         "explanations": report.explanations,
         "reasons": [reason.message for reason in report.verdict.reasons],
         "steps": report.next_steps,
-        "rows": report.score_rows,
+        "rows": [*report.score_rows, *report.named_score_rows],
         "summary": f"{report.score_change} {report.usage_text}".strip(),
         "warning": report.comparison.warning,
         "comparison": report.comparison.rows(),

@@ -36,7 +36,7 @@ def render(report: Report) -> str:
         f":warning: **{markdown_text(warning)}**" if warning else "",
         _bullets([reason.message for reason in report.verdict.reasons], REASONS_BYTES),
         _within(LIST_BYTES, map(_next_step, report.next_steps), len(report.next_steps)),
-        _score_table(report.score_rows),
+        _score_table(report.score_rows, report.named_score_rows),
         markdown_text(f"{report.score_change} {report.baseline_text}".strip()),
         _table(ComparisonRow._fields, report.comparison.rows(), COMPARISON_BYTES),
         _titled("Failing cases", _failing_table(report)),
@@ -63,10 +63,11 @@ def _next_step(step: NextStep) -> str:
     return f"{markdown_text(step.advice)}\n\n    {one_line(step.command)}\n"
 
 
-def _score_table(rows: list[ScoreRow]) -> str:
-    if len(rows) >= LONG_TABLE_ROWS:
-        *categories, overall = rows
-        rows = [overall, *problems_first(categories)]
+def _score_table(pass_rates: list[ScoreRow], named: list[ScoreRow]) -> str:
+    rows = [*pass_rates, *named]
+    if len(pass_rates) >= LONG_TABLE_ROWS:
+        *categories, overall = pass_rates
+        rows = [overall, *named, *problems_first(categories)]
     return _table(ScoreRow._fields, rows, SCORE_TABLE_BYTES)
 
 

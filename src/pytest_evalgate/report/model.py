@@ -5,7 +5,7 @@ they can't disagree.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.judged import Opinion, RulingsUpdate
@@ -41,7 +41,8 @@ class Report:
     explanations: Sequence[Explanation]
     headline: str
     next_steps: Sequence[NextStep]
-    score_rows: list[ScoreRow]
+    score_rows: list[ScoreRow]  # the categories, and then the whole suite
+    named_score_rows: list[ScoreRow]
     score_change: str
     baseline_text: str
     comparison: Comparison
@@ -73,6 +74,9 @@ def build_report(
         passing_replies |= history.last_passing_replies(evidence.plan, never_passed)
     cases = case_results(evidence, verdict, passing_replies)
     usage = measure_usage(evidence)
+    comparison = compare_with_baseline(evidence, opinions)
+    if comparison.warning:  # a run whose judged rate fell isn't called better
+        verdict = replace(verdict, clearly_better=False)
 
     return Report(
         evidence=evidence,
@@ -82,10 +86,11 @@ def build_report(
         explanations=explanations(blame),
         headline=_headline(evidence.plan, verdict, is_baseline_written),
         next_steps=next_steps(evidence, verdict, cases, is_baseline_written, was_blamed=blame is not None),
-        score_rows=score_rows(evidence, verdict),
+        score_rows=score_rows(evidence, verdict, [*verdict.categories, verdict.overall]),
+        named_score_rows=score_rows(evidence, verdict, verdict.scores),
         score_change=score_change(evidence, verdict),
         baseline_text=describe_baseline(evidence.plan, verdict),
-        comparison=compare_with_baseline(evidence, opinions),
+        comparison=comparison,
         usage=usage,
         usage_text=f"{describe_usage(evidence, usage)} {describe_effort(blame)}".strip(),
         cases=cases,

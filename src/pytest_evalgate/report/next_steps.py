@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pytest_evalgate.gate.blocking_rules import Reason, accept_command, update_command
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.gate.verdict import TOLERATED, Verdict, broken_cases
+from pytest_evalgate.gate.verdict import TOLERATED, Verdict, broken_cases, fallen_cases
 from pytest_evalgate.project.settings import is_url
 from pytest_evalgate.report.cases import CaseResult, with_status
 from pytest_evalgate.report.notes import is_blocked_against_format_1
@@ -62,7 +62,11 @@ def _ask_afresh(plan: RunPlan) -> NextStep:
 def _blame_could_help(evidence: Evidence, verdict: Verdict) -> bool:
     plan = evidence.plan
     can_edit_the_app = plan.commit is not None and not is_url(plan.target)
-    return verdict.name == "regressed" and can_edit_the_app and bool(broken_cases(evidence))
+    return (
+        verdict.name == "regressed"
+        and can_edit_the_app
+        and bool(broken_cases(evidence) or fallen_cases(verdict.scores))
+    )
 
 
 def _blame_command(plan: RunPlan) -> str:

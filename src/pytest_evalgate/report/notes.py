@@ -15,14 +15,15 @@ from pytest_evalgate.gate.changes import ScoreShift, own_noise
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.judged import Opinion, RulingsUpdate
 from pytest_evalgate.gate.plan import RunPlan, estimate
-from pytest_evalgate.gate.policy import CLEARING_ATTEMPTS, Policy, default_limit
-from pytest_evalgate.gate.statistics import pass_rate
-from pytest_evalgate.gate.update import clears_cache
+from pytest_evalgate.gate.policy import CLEARING_ATTEMPTS, OVERALL, Policy, default_limit
+from pytest_evalgate.gate.scores import GroupScore
+from pytest_evalgate.gate.update import reason_is_about_the_app
 from pytest_evalgate.gate.verdict import Verdict
 from pytest_evalgate.llm.response import is_abnormal
 from pytest_evalgate.util.wording import count, first_few, unique
 
 MOST_SAMPLES_TO_SUGGEST = 20
+MOST_FALLS_SHOWN = 5
 
 
 def limit_notes(evidence: Evidence, verdict: Verdict) -> Iterator[str]:
@@ -34,9 +35,9 @@ def limit_notes(evidence: Evidence, verdict: Verdict) -> Iterator[str]:
     if not is_a_finished_update and not (plan.mode.can_allow_merge and evidence.attempts):
         return
 
-    if baseline.has_flaky_cases:
+    if baseline.is_noisy:
         yield from _about_tight_limits(baseline, plan.policy)
-    else:
+    if not baseline.has_flaky_cases and OVERALL in baseline.values:
         yield from _about_a_small_suite(baseline, plan.policy)
     if is_a_finished_update:
         yield from _about_min_scores(baseline)
@@ -45,8 +46,9 @@ def limit_notes(evidence: Evidence, verdict: Verdict) -> Iterator[str]:
 
 
 def _about_a_small_suite(baseline: Baseline, policy: Policy) -> Iterator[str]:
-    one_case = Fraction(100, len(baseline.cases))
-    if 0 < policy.limit(None, len(baseline.cases)) < one_case:
+    cases = len(baseline.values[OVERALL])
+    one_case = Fraction(100, cases)
+    if 0 < policy.limit(OVERALL, cases) < one_case:
         yield (
             f"The suite is small: one case is {float(one_case):.3g} points. The gate blocks if more cases keep failing "
             "than in the baseline. To allow for that, add cases or write a higher max_overall_drop."
@@ -55,26 +57,28 @@ def _about_a_small_suite(baseline: Baseline, policy: Policy) -> Iterator[str]:
 
 def _about_widened_limits(baseline: Baseline, verdict: Verdict) -> Iterator[str]:
     """Only those that let this run pass."""
-    noise = {score.category: score for score in own_noise(baseline)}
-    for group in (verdict.overall, *verdict.categories):
-        if not group.is_saved_by_noise:
-            continue
-        fell = (
-            f"{group.label} fell by {float(group.drop):.3g} points, over its limit of {float(group.stated_limit):.3g}"
-        )
-        if group.drop > noise[group.category].noise:
-            yield f"{fell}. This change moved cases both ways, which widens that limit to {float(group.limit):.3g}."
+    saved = [group for group in (verdict.overall, *verdict.categories, *verdict.scores) if group.is_saved_by_noise]
+    noise = {score.group: score for score in own_noise(baseline)} if saved else {}
+    for group in saved:
+        advice = ""
+        if group.drop > noise[group.group].noise:
+            cause = "This change moved cases both ways, which widens"
+        elif any(values.variance for values in baseline.values[group.group].values()):
+            cause = "Flaky cases widen"
+            advice = _how_to_tighten(baseline, noise[group.group])
         else:
-            advice = _how_to_tighten(baseline, noise[group.category])
-            yield f"{fell}. Flaky cases widen that limit to {float(group.limit):.3g}. {advice}"
+            cause = "With so few cases that may be chance, which widens"
+        stated = float(group.stated_limit)
+        fell = f"{group.label} fell by {float(group.drop):.3g} points, over its limit of {stated:.3g}"
+        yield f"{fell}. {cause} that limit to {float(group.limit):.3g}. {advice}".strip()
 
 
 def _about_tight_limits(baseline: Baseline, policy: Policy) -> Iterator[str]:
-    with_flaky_cases = {None, *(case.category for case in baseline.cases.values() if case.is_flaky)}
     too_tight = []
     for score in own_noise(baseline):
-        written = policy.written_limit(score.category)
-        if score.category in with_flaky_cases and written is not None and written < score.noise:
+        written = policy.written_limit(score.group)
+        varies = any(values.variance for values in baseline.values[score.group].values())
+        if varies and written is not None and policy.limit(score.group, score.cases, score.noise) < score.noise:
             too_tight.append(score)
     if too_tight:
         yield (
@@ -84,17 +88,17 @@ def _about_tight_limits(baseline: Baseline, policy: Policy) -> Iterator[str]:
 
 
 def _noises(scores: list[ScoreShift]) -> str:
-    return first_few([f"{score.category or 'overall'} {float(score.noise):.3g}" for score in scores], 5)
+    return first_few([f"{score.group.label} {float(score.noise):.3g}" for score in scores], 5)
 
 
 def _how_to_tighten(baseline: Baseline, score: ScoreShift) -> str:
-    flaky = [name for name, case in baseline.cases.items() if case.is_flaky and score.category in (None, case.category)]
-    flaky.sort(key=lambda name: (abs(pass_rate(baseline.cases[name].tally) - Fraction(1, 2)), name))
+    cases = baseline.values[score.group]
+    flaky = sorted((name for name in cases if cases[name].variance), key=lambda name: (-cases[name].variance, name))
     advice = f"To tighten it, fix the flakiest cases ({first_few(flaky, 3)}), add cases"
 
     # Noise falls with the square root of the samples.
     samples = baseline.policy.samples
-    default = default_limit(score.category, score.cases)
+    default = default_limit(score.group, score.cases)
     needed = ceil(samples * (score.noise / default) ** 2)
     if needed <= MOST_SAMPLES_TO_SUGGEST:
         return f"{advice}, or set samples = {needed} for about {float(default):.3g}."
@@ -103,12 +107,12 @@ def _how_to_tighten(baseline: Baseline, score: ScoreShift) -> str:
 
 def _about_min_scores(baseline: Baseline) -> Iterator[str]:
     """An update after an edit leaves most cases as they were, so it can't tell whether a min_score holds today."""
-    if not baseline.policy.category:
+    if not baseline.policy.category and not baseline.policy.score:
         return
     for score in own_noise(baseline):
-        minimum = baseline.policy.min_score(score.category)
+        minimum = baseline.policy.min_score(score.group)
         if score.before < minimum:
-            recorded = f"{score.category} is recorded at {float(score.before):.1f}"
+            recorded = f"{score.group.label} is recorded at {float(score.before):.1f}"
             yield f"{recorded}. The gate blocks until it reaches {float(minimum):g}."
 
 
@@ -144,7 +148,7 @@ def judge_notes(plan: RunPlan, opinions: Sequence[Opinion], rulings: RulingsUpda
     if rulings and rulings.kept_old_rulings:
         yield "The judge's old rulings stay on record, as its rate is clearly lower. A reason records the new ones."
     not_comparable = sum(1 for opinion in opinions if opinion.passed is not None and opinion.baseline is None)
-    if not_comparable and plan.mode.can_allow_merge:
+    if not_comparable and plan.mode.can_allow_merge and not plan.policy.judge:
         yield f"The baseline has no ruling by this judge on {count(not_comparable, 'case')}. An update fills them in."
 
 
@@ -204,7 +208,10 @@ def _excused_calls(evidence: Evidence) -> Iterator[str]:
 def _about_sampling(plan: RunPlan, verdict: Verdict) -> Iterator[str]:
     if verdict.sampling_cut_by_budget:
         yield "The budget cut the sampling short, so the scores are less certain than they could be."
-    if verdict.kept_pass_rates:
+    kept = sorted(group.label for group in verdict.kept_scores if group != OVERALL)
+    if kept:
+        yield f"These stay as they were, until they are clearly higher or you give a reason: {first_few(kept)}."
+    if OVERALL in verdict.kept_scores:
         yield (
             "The pass rates stay as they were. New ones replace them only if the score is clearly higher and no "
             "category fell, or if you give a reason."
@@ -253,6 +260,7 @@ class Section(NamedTuple):
 class Sections(NamedTuple):
     """In the order that they are shown."""
 
+    scores: Section
     changes: Section
     quarantine: Section
     advice: Section
@@ -267,11 +275,32 @@ def build_sections(
 ) -> Sections:
     notes = [*run_notes(evidence, verdict), *judge_notes(evidence.plan, opinions, rulings)]
     return Sections(
+        scores=Section(
+            "How the cases moved", [_movers(group) for group in verdict.scores if _has_moved(evidence, group)]
+        ),
         changes=_changes(evidence.plan, verdict),
         quarantine=_quarantine(evidence.plan),
-        advice=_advice(opinions),
+        advice=_advice(opinions, is_only_advice=not evidence.plan.policy.judge),
         notes=Section("Notes", notes, is_warning=True),
     )
+
+
+def _has_moved(evidence: Evidence, group: GroupScore) -> bool:
+    """With gaps, a case's value is only the best that it could be."""
+    is_measured = bool(evidence.attempts) and not evidence.has_gaps and not evidence.plan.mode.is_share
+    return is_measured and any(move.before.mean != move.now.mean for move in group.moves.values())
+
+
+def _movers(group: GroupScore) -> str:
+    """A change that is just as good moves cases both ways, which the mean doesn't show."""
+    drops = {name: round(move.before.mean - move.now.mean, 4) for name, move in group.moves.items()}
+    fell = sorted((name for name in drops if drops[name] > 0), key=lambda name: -drops[name])
+    text = f"{group.label}: {count(sum(drop < 0 for drop in drops.values()), 'case')} rose and {len(fell):,} fell."
+    most = []
+    for name in fell[:MOST_FALLS_SHOWN]:
+        move = group.moves[name]
+        most.append(f"{name} ({float(100 * move.before.mean):.3g} to {float(100 * move.now.mean):.3g})")
+    return f"{text} Fell most: {', '.join(most)}." if most else text
 
 
 def _changes(plan: RunPlan, verdict: Verdict) -> Section:
@@ -296,12 +325,12 @@ def _scores_at_the_base(plan: RunPlan) -> Iterator[str]:
     """Against a baseline that was recorded again, a lower score shows as no change."""
     if plan.baseline is None or plan.base is None or plan.base.baseline is None:
         return
-    at_the_base = {score.category: score.before for score in own_noise(plan.base.baseline)}
+    at_the_base = {score.group: score.before for score in own_noise(plan.base.baseline)}
     for score in own_noise(plan.baseline):
-        before = at_the_base.get(score.category, score.before)
+        before = at_the_base.get(score.group, score.before)
         if before != score.before:
             figures = f"{float(before):.2f} at {plan.base.ref}, and {float(score.before):.2f} here"
-            yield f"the baseline has {score.category or 'overall'} at {figures}"
+            yield f"the baseline has {score.group.label} at {figures}"
 
 
 def describe_baseline(plan: RunPlan, verdict: Verdict) -> str:
@@ -309,9 +338,13 @@ def describe_baseline(plan: RunPlan, verdict: Verdict) -> str:
     baseline = verdict.new_baseline or plan.baseline
     if baseline is None or not plan.mode.uses_baseline:
         return ""
-    text = f"The baseline's score is {float(baseline.score):.2f}, and its suite hash is {suite_hash(baseline.cases)}."
+    text = f"The baseline's suite hash is {suite_hash(baseline.cases)}."
+    if baseline.score is not None:
+        text = (
+            f"The baseline's score is {float(baseline.score):.2f}, and its suite hash is {suite_hash(baseline.cases)}."
+        )
     if plan.mode.writes_baseline and not verdict.reasons:
-        text += f" The response cache was {'cleared' if clears_cache(plan) else 'not cleared'}."
+        text += f" The response cache was {'cleared' if reason_is_about_the_app(plan) else 'not cleared'}."
     return text
 
 
@@ -324,11 +357,12 @@ def _quarantine(plan: RunPlan) -> Section:
     return Section("In quarantine", items, is_warning=True)
 
 
-def _advice(opinions: Sequence[Opinion]) -> Section:
+def _advice(opinions: Sequence[Opinion], is_only_advice: bool) -> Section:
     objections = [opinion for opinion in opinions if opinion.passed is False]
     skipped = [opinion for opinion in opinions if opinion.passed is None]
     agreed = len(opinions) - len(objections) - len(skipped)
-    title = f"The judge's advice, never the gate: {agreed} yes, {len(objections)} no, {len(skipped)} skipped"
+    what = "The judge's advice, never the gate" if is_only_advice else "The judge's rulings, by case"
+    title = f"{what}: {agreed} yes, {len(objections)} no, {len(skipped)} skipped"
     items = [f"{opinion.case}: {opinion.rubric} No: {opinion.reason}" for opinion in objections]
     items += unique(f"skipped: {opinion.reason}" for opinion in skipped)
     if agreed and not items:

@@ -71,7 +71,7 @@ def _cost(plan: RunPlan, expected: Estimate) -> str:
 
 def _further_rounds(plan: RunPlan) -> str:
     if plan.mode.writes_baseline:
-        return f"An update tries each non-critical case {plan.policy.samples} times, and a flaky one twice as often."
+        return f"An update tries each non-critical case {plan.samples} times."
     if plan.mode.samples_further:
         return f"Near a limit, a run takes up to {most_rounds(plan.baseline_samples)} rounds."
     return ""

@@ -129,11 +129,11 @@ def _explanations(report: Report, layout: Layout) -> Iterator[Line]:
 
 
 def _score_table(report: Report, layout: Layout) -> Iterator[Line]:
-    if not report.score_rows:
+    if not report.score_rows and not report.named_score_rows:
         return
-    *categories, overall = report.score_rows
+    categories = report.score_rows[:-1]
     shown = categories if layout.verbose else _rows_that_matter(categories, report.is_blocked)
-    rows = [*shown, overall]
+    rows = [*shown, *report.score_rows[-1:], *report.named_score_rows]
 
     name_width = max(12, layout.width - TABLE_WIDTH_WITHOUT_CATEGORY)
     cells = [row._replace(category=clip(console_line(row.category), name_width)) for row in rows]

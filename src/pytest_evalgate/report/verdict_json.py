@@ -11,6 +11,7 @@ from typing import Any
 from pytest_evalgate.gate.baseline import Cost
 from pytest_evalgate.gate.blocking_rules import Reason
 from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.policy import JUDGED
 from pytest_evalgate.gate.scores import GroupScore
 from pytest_evalgate.gate.statistics import Tally
 from pytest_evalgate.report.model import Report
@@ -24,7 +25,7 @@ def verdict_json(report: Report) -> dict[str, Any]:
     plan = report.evidence.plan
     verdict = report.verdict
     blame = report.blame or Blame()
-    judged = report.comparison.judged
+    judged = next((group for group in verdict.scores if group.group == JUDGED), report.comparison.judged)
     return {
         "format": FORMAT,
         "verdict": verdict.name,
@@ -38,7 +39,8 @@ def verdict_json(report: Report) -> dict[str, Any]:
         "blame": _blamed_edits(blame),
         "unexplained": {answer: list(cases) for answer, cases in blame.unexplained.items()},
         "overall": _scores(verdict.overall, plan),
-        "categories": {group.category: _scores(group, plan) for group in verdict.categories},
+        "categories": {group.label: _scores(group, plan) for group in verdict.categories},
+        "scores": {group.group.name: _scores(group, plan) for group in verdict.scores},
         "cases": {case.name: _case(case.tally, case.status) for case in report.cases},
         "usage": _usage(report),
         "judged": {"score": _number(judged.score), "baseline": _number(judged.baseline)},

@@ -100,11 +100,15 @@ class _Evaluation:
         self._attempts: list[Attempt] = []
         self._problems: list[str] = []
         self._judge_calls: dict[str, tuple[Call, ...]] = {}
+        self._opinions: dict[str, Opinion] = {}
         self._summary_before_judge: RunSummary | None = None
 
     def run(self, target: Target) -> None:
         try:
             with target.start(self._context) as executor:
+                if self._plan.policy.judge:
+                    self._sample_with_rulings(executor)
+                    return
                 self._sample(executor)
                 # Last of all, so that the judge never spends budget that the verdict needed.
                 if not self._context.stop.reason:
@@ -127,6 +131,20 @@ class _Evaluation:
         while jobs and not self._context.stop.reason:
             self._make_attempts(executor, jobs)
             jobs = next_batch(self.evidence()).jobs
+
+    def _sample_with_rulings(self, executor: AttemptExecutor) -> None:
+        from pytest_evalgate.runner.judge import JudgingExecutor  # most runs have no judge, and need not wait for this
+
+        judging = JudgingExecutor(executor, self._context, self._note_ruling)
+        self._sample(judging)
+        for listener in self._listeners:
+            listener.opinions_given(list(self._opinions.values()))
+
+    def _note_ruling(self, opinion: Opinion, calls: Sequence[Call]) -> None:
+        """Reports show one opinion for each case: an objection, if there was any."""
+        self._judge_calls[opinion.case] = (*self._judge_calls.get(opinion.case, ()), *calls)
+        if opinion.case not in self._opinions or opinion.passed is False:
+            self._opinions[opinion.case] = opinion
 
     def _make_attempts(self, executor: AttemptExecutor, jobs: Sequence[Job]) -> None:
         remaining = len(jobs)
@@ -163,10 +181,10 @@ class _Evaluation:
         before = comparable_rulings(self._context.project, self._plan)
         for listener in self._listeners:
             listener.judging_started(len(first_attempts))
-        for results in ask_judge(first_attempts, self._context):
+        for results in ask_judge(list(first_attempts.values()), self._context):
             opinions = []
-            for opinion, calls in results:
-                self._judge_calls[opinion.case] = (*self._judge_calls.get(opinion.case, ()), *calls)
+            for _, opinion, calls in results:
+                self._note_ruling(opinion, calls)
                 opinions.append(replace(opinion, baseline=before.get(opinion.case)))
             for listener in self._listeners:
                 listener.opinions_given(opinions)

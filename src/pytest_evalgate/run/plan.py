@@ -12,9 +12,10 @@ from typing import Any
 from pytest_evalgate.gate.baseline import Baseline, CaseName, suite_hash
 from pytest_evalgate.gate.judged import Ruling
 from pytest_evalgate.gate.plan import MODES, CaseInfo, Kind, RunPlan
+from pytest_evalgate.gate.policy import JUDGED
 from pytest_evalgate.gate.renames import under_todays_names
 from pytest_evalgate.gate.sampling import share
-from pytest_evalgate.gate.update import cases_to_measure
+from pytest_evalgate.gate.update import cases_to_measure, is_for_an_edit
 from pytest_evalgate.project.check_source import check_source
 from pytest_evalgate.project.digest import case_meaning, fingerprint
 from pytest_evalgate.project.loader import Entry
@@ -106,8 +107,9 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
 
     plan = _with_history(plan, project)
     if mode.writes_baseline:
+        plan = replace(plan, keeps_samples="samples" not in settings.model_fields_set and is_for_an_edit(plan))
         selected = cases_to_measure(plan)
-        covered = {*selected, *comparable_rulings(project, plan)}
+        covered = cases.keys() if policy.judge else {*selected, *comparable_rulings(project, plan)}
         lacking_a_ruling = tuple(name for name, case in cases.items() if case.judged and name not in covered)
         plan = replace(plan, selected=selected, only_for_the_judge=lacking_a_ruling)
     return plan
@@ -184,6 +186,7 @@ def _case_info(entry: Entry, meaning: dict[str, Any], project: Project) -> CaseI
     if not isinstance(question, str):
         question = json.dumps(question, ensure_ascii=False)
     quarantine = case.quarantine
+    judged = settings.judge is not None and bool(settings.rubric_of(case))
     return CaseInfo(
         category=case.category,
         digest=fingerprint(meaning),
@@ -192,7 +195,9 @@ def _case_info(entry: Entry, meaning: dict[str, Any], project: Project) -> CaseI
         file=entry.file,
         line=entry.line,
         question=excerpt(question, 1000),
-        judged=settings.judge is not None and bool(project.rubric_of(case.id)),
+        judged=judged,
+        has_checks=settings.has_checks(case),
+        scores=(*settings.scores_of(case), *([JUDGED.name] if judged and settings.counting_judge else [])),
         quarantine=quarantine.until if quarantine else None,
         quarantine_reason=excerpt(quarantine.reason, 200) if quarantine else "",
         marked_critical=case.critical,

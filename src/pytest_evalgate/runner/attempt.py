@@ -69,6 +69,7 @@ class _Ending(NamedTuple):
     timed_out: bool = False
     bans_tools_by_its_calls: bool = False
     failed_turns: tuple[int, ...] = ()
+    scores: dict[str, float] | None = None
 
 
 class AttemptRunner:
@@ -135,8 +136,10 @@ class AttemptRunner:
 
     def _check(self, case: Case, replies: Sequence[TargetReply], turn_ends: list[int], state: AttemptState) -> _Ending:
         all_checks = self._grader.checks_of(case)
+        to_score = self._context.project.settings.scores_of(case)
+        scores = None
         graded = replies
-        if any(checks.has_tool_checks or checks.checks for checks in all_checks):
+        if to_score or any(checks.has_tool_checks or checks.checks for checks in all_checks):
             graded = with_all_tool_calls(replies, state.log)
         failures: list[Failure] = []
         try:
@@ -144,6 +147,8 @@ class AttemptRunner:
                 if case.checked_turns:
                     failures += self._grader.turn_failures(case, with_own_tool_calls(replies, state.log, turn_ends))
                 failures += self._grader.failures(case, graded)
+                if to_score:
+                    scores = self._grader.scores(case, to_score, graded[-1])
         except CheckError as error:
             return _Ending(Outcome.ERROR, [str(error)])
         except BaseException as error:
@@ -155,7 +160,8 @@ class AttemptRunner:
             return _Ending(Outcome.ERROR, [CHECK_CALLED_A_MODEL])
         if was_cut_off(replies[-1], state.log.answers):
             on_the_last_reply = [*all_checks, *(turn for turn in case.turns[-1:] if isinstance(turn, Turn))]
-            if not any(checks.has_a_positive_check for checks in on_the_last_reply):
+            only_bans = not any(checks.has_a_positive_check for checks in on_the_last_reply)
+            if only_bans and self._context.project.settings.has_checks(case):
                 failures.append(Failure(CUT_OFF))
         bans_tools = any(checks.must_not_call for checks in (*all_checks, *case.checked_turns))
         replies_know = all(reply.tool_calls is not None for reply in replies)
@@ -165,6 +171,7 @@ class AttemptRunner:
             problems=list(map(str, failures)),
             bans_tools_by_its_calls=bans_tools and not replies_know,
             failed_turns=tuple(sorted({failure.turn for failure in failures} - {0})),
+            scores=scores,
         )
 
     def _stop_after_too_many_outages(self, ending: _Ending) -> None:
@@ -237,6 +244,7 @@ def _result(job: Job, state: AttemptState, asked: _Asked, ending: _Ending) -> At
         crashed=ending.crashed,
         timed_out=ending.timed_out,
         failed_turns=ending.failed_turns,
+        scores=ending.scores,
         bans_tools_by_its_calls=ending.bans_tools_by_its_calls,
         trace=build_trace(
             replies, tool_calls_by_turn(replies, state.log.tool_calls, asked.turn_ends), ending.exception

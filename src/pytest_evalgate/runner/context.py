@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from pytest_evalgate.gate.evidence import RunSummary
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.gate.update import clears_cache
+from pytest_evalgate.gate.update import reason_is_about_the_app
 from pytest_evalgate.gate.verdict import EXIT_TRY_AGAIN
 from pytest_evalgate.llm.attempt import AttemptState, Clock
 from pytest_evalgate.llm.interceptor import CallInterceptor
@@ -39,6 +39,7 @@ class RunOptions(NamedTuple):
     has_several_attempts: bool = False  # so that they may share a prompt
     calls_per_attempt: int | None = None  # the most model calls that a case needs, if the baseline knows
     generations: dict[str, int] | None = None  # of the cases whose cached responses were replaced after a slip
+    asks_the_judge: bool = False  # a variant's process, when blame looks into the judged rate
 
     def cache_epoch_of(self, case: str) -> str:
         generation = (self.generations or {}).get(case)
@@ -165,6 +166,6 @@ def cache_file(project: Project, plan: RunPlan) -> str:
 def cache_epoch(plan: RunPlan) -> str:
     """Part of every key in the response cache, so that a reason which changes it clears the cache."""
     reasons = plan.baseline.cache_reasons if plan.baseline else []
-    if clears_cache(plan):
+    if reason_is_about_the_app(plan):
         reasons.append(plan.accept)
     return fingerprint(reasons)

@@ -37,8 +37,9 @@ def format_baseline(baseline: Baseline, rulings: Mapping[str, Ruling]) -> str:
         "policy": asdict(baseline.policy),
         "requested_models": baseline.requested_models,
     }
-    if baseline.has_format_1_scores:
-        one_line_values["has_format_1_scores"] = True
+    one_line_values |= {
+        flag: True for flag in ("has_format_1_scores", "has_doubled_samples") if getattr(baseline, flag)
+    }
     models = [_member(name, asdict(use)) for name, use in baseline.models.items()]
 
     waivers_by_case = defaultdict(list)
@@ -76,6 +77,8 @@ def _line(case: CaseBaseline, ruling: Ruling | None) -> dict[str, Any]:
     line = _without_defaults(case)
     if case.cost:
         line["cost"] = asdict(case.cost)
+    if case.scores:
+        line["scores"] = {name: asdict(score) for name, score in sorted(case.scores.items())}
     if ruling:
         line["ruling"] = {"judge": ruling.judge, "passed": ruling.passed}
     return line
@@ -150,11 +153,13 @@ def _check_format(written: Any, file_name: str) -> None:
 
 
 def _is_possible(case: CaseBaseline) -> bool:
+    scores = (case.scores or {}).values()
     return (
         case.attempts > 0
         and case.renamed_from is None
         and 0 <= case.passes <= case.attempts
         and 1 <= case.per_round <= MAX_PER_ROUND
+        and all(score.attempts > 0 and 0 <= score.mean <= 1 and 0 <= score.variance <= 1 / 4 for score in scores)
         and case.tokens >= 0
         and case.judge_tokens >= 0
         and (case.answers or 0) >= 0

@@ -88,7 +88,7 @@ class History:
         self._database.write(statement, time.time(), plan.kind, verdict.name, plan.state, score, packed)
 
     def _record_gain(self, plan: RunPlan, verdict: Verdict) -> None:
-        if verdict.clearly_better and plan.commit and not plan.has_modified_files:
+        if verdict.merge and verdict.overall.is_clearly_better and plan.commit and not plan.has_modified_files:
             row = (plan.commit, _baselines_name(plan), float(verdict.overall.score or 0), time.time())
             self._database.write("INSERT OR REPLACE INTO gains VALUES (?, ?, ?, ?)", *row)
             self._database.write("DELETE FROM gains WHERE at < ?", time.time() - FAILURE_MEMORY_DAYS * SECONDS_A_DAY)

@@ -11,12 +11,15 @@ from typing import Any
 from pytest_evalgate.gate.accepted_reasons import names_case
 
 Json = dict[str, Any]
+OLD_DEFAULT_SAMPLES = 5
 
 
 def migrate_baseline(baseline: Json, version: int) -> None:
     if version == 1:
         _baseline_from_format_1(baseline)
     if version <= 2:
+        baseline["has_doubled_samples"] = True
+        baseline["policy"].setdefault("samples", OLD_DEFAULT_SAMPLES)
         baseline["accepted"] = [
             waiver for entry in baseline.get("accepted", []) for waiver in _waivers(entry, baseline)
         ]
@@ -29,6 +32,7 @@ def migrate_plan(plan: Json, version: int) -> None:
         plan["earlier"] = [{"verdict": verdict} for verdict in plan.get("earlier", [])]
         for holder in filter(None, (plan, base)):
             _policy_from_format_1(holder["policy"])
+            holder["policy"].setdefault("samples", OLD_DEFAULT_SAMPLES)
     for baseline in filter(None, (plan.get("baseline"), base.get("baseline"))):
         migrate_baseline(baseline, version)
     if version <= 2:  # the start of the suggested commands was one text

@@ -48,7 +48,9 @@ def import_promptfoo(source: Path, folder: Path) -> Imported:
     lines = unique(promptfoo_files.guesses)
     if promptfoo_files.guesses:
         for case in cases:
-            refuse_guessed_bans(Case.model_validate(case, context=settings.every_case))
+            validated = Case.model_validate(case)
+            settings.refuse_if_unmeasured(validated)
+            refuse_guessed_bans(validated)
     if converter.left_behind:
         lines += ["Not carried over:", *(f"  {line}" for line in unique(converter.left_behind)), ""]
     if not cases:

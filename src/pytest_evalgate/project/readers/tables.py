@@ -275,7 +275,7 @@ _CONVERTERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(PHRASE_CHECKS, _items),
     **dict.fromkeys(PATTERN_CHECKS, _patterns),
     **dict.fromkeys((*TOOL_CHECKS, "turns"), partial(_items, may_be_objects=True)),
-    **dict.fromkeys(("fields", "json_schema", "checks", "metadata", "quarantine"), _json),
+    **dict.fromkeys(("fields", "json_schema", "checks", "scores", "metadata", "quarantine"), _json),
     **dict.fromkeys(("input", "equals"), _structure_or_text),
     "must_not_contain": _banned_phrases,
     "tags": _tags,

@@ -39,7 +39,7 @@ function scores() {
   const rows = data.rows.map(([category, baseline, now, rule, verdict]) =>
     [category, bar(baseline, now, verdict), baseline, now, rule, word(verdict)]);
   return el("section", { id: "scores" },
-    rows.length && el("h2", {}, "Categories ", el("small", { class: "dim" }, "the mark is the baseline")),
+    rows.length && el("h2", {}, "Scores ", el("small", { class: "dim" }, "the mark is the baseline")),
     table("scores", ["category", "", "baseline", "now", "rule", "verdict"], rows),
     el("p", { class: "dim" }, data.summary),
     table("", ["", "baseline", "now", "change"], data.comparison));
