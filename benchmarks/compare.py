@@ -11,6 +11,7 @@ from harness import INSTANT_BOT, PYTEST, SDK_BOT, middle, workplace
 from tabulate import tabulate
 
 PEER = "with_pydantic_evals"
+LONG_PROMPT = "Hampers need 48 hours of notice. " * 412  # 3,400 tokens
 
 
 def live(make, seed, note):
@@ -31,7 +32,7 @@ def long_prompt(make, seed, note):
     """It prints the bills, which don't vary."""
     project = make(SDK_BOT, 236, seed)
     project.record()
-    project.env["PROMPT"] = "Hampers need 48 hours of notice. " * 412  # 3,400 tokens
+    project.env["PROMPT"] = LONG_PROMPT
     bills = {}
     for work in ("236 cases, 3,400-token prompt", "the same with prompt_cache = false"):
         project.forget()
@@ -44,6 +45,21 @@ def long_prompt(make, seed, note):
     for work, bill in bills.items():
         note(work, PEER, peer)
         print(f"{work}: {bill / peers_bill:.3f} of the peer's bill")
+
+
+def routed(make, seed, note):
+    """The same long prompt, after a router's short call."""
+    work = "the same, behind a router's call"
+    project = make(SDK_BOT, 236, seed)
+    project.env["ROUTER"] = "yes"
+    project.record()
+    project.env["PROMPT"] = LONG_PROMPT
+    project.forget()
+    project.bill()
+    note(work, "ours", project.gate())
+    bill = project.bill()
+    note(work, PEER, project.peer(PEER))
+    print(f"{work}: {bill / project.bill():.3f} of the peer's bill")
 
 
 def instant(count, work, rounds):
@@ -71,6 +87,7 @@ def main(runs, wanted):
     scenarios = {
         "live": live,
         "bill": long_prompt,
+        "router": routed,
         "many": instant(10_000, "10,000 cases, instant bot", 1),
         "one": instant(1, "one case", 4),
     }
@@ -95,4 +112,4 @@ def main(runs, wanted):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 5, sys.argv[2:] or ["live", "bill", "many", "one", "plain"])
+    main(int(sys.argv[1]) if sys.argv[1:] else 5, sys.argv[2:] or ["live", "bill", "router", "many", "one", "plain"])

@@ -91,7 +91,9 @@ def test_a_test_with_only_a_rubric_needs_a_check_for_every_case(app, run_import)
     tests = "- vars: {q: Hi}\n  assert: [{type: llm-rubric, value: Is it warm}]"
     status, out = run_import("tone.yaml", tests)
     assert (status, "tone.yaml:1: the whole case: it has only a rubric" in out) == (1, True)
-    app.settings(every_case={"max_words": 200})
+    app.settings(judge={"model": "m"}, max_judged_drop=10)
+    assert run_import("judged.yaml", tests)[0] == 0
+    app.settings(max_judged_drop=None, every_case={"max_words": 200})
     assert run_import("tone.yaml", tests)[0] == 0
     assert written(app, "tone") == [{"id": "tone-hi", "input": "Hi", "rubric": "Is it warm"}]
 
@@ -118,6 +120,7 @@ def test_a_file_that_cannot_be_imported_writes_nothing(app, run_import, name, co
         ("contains: /menu/", "See /menu/", "See the menu"),
         ("Paris", "Paris", "paris."),
         ("is-json", '{"tip": "use ```"}', 'Here:\n```json\n{"a": 1}\n```'),
+        ("is-json", "[1]", "<think>x</think>[1]"),
         ("is-json", "[1]", 'A 5" cake: ```{"a": 1}```'),
     ],
 )
@@ -138,6 +141,21 @@ def test_a_variable_that_only_assertions_use_is_kept_out_of_the_input(app, run_i
     test = {"vars": {"question": "When?", "wanted": "9"}, "assert": [{"type": "contains", "value": "{{wanted}}"}]}
     run_import("a.json", json.dumps({"prompts": [prompt], "tests": [test]}))
     assert [(case["input"], case["must_match"]) for case in written(app, "a")] == [(given, ["9"])]
+
+
+def test_scripts_say_which_variables_belong_to_the_prompt_and_which_to_an_assertion(app, run_import):
+    app.write("prompt.py", "def make(context):\n    return 'In {language}: {question}'.format(**context['vars'])")
+    app.write("check.py", "def get_assert(output, context):\n    return context['vars']['expected'] in output")
+    assertions = [{"type": "contains", "value": "{{question}}"}, {"type": "python", "value": "file://check.py"}]
+    test = {"vars": {"question": "When?", "language": "French", "expected": "9"}, "assert": assertions}
+    run_import("a.json", json.dumps({"prompts": ["file://prompt.py:make"], "tests": [test]}))
+    assert written(app, "a")[0]["input"] == {"question": "When?", "language": "French"}
+
+
+def test_a_conversation_id_may_be_a_default(app, run_import):
+    tests = [{"vars": {"q": text}, "assert": [{"type": "contains", "value": "ok"}]} for text in ("Hi", "Bye")]
+    run_import("a.json", json.dumps({"defaultTest": {"metadata": {"conversationId": "one"}}, "tests": tests}))
+    assert [len(case["turns"]) for case in written(app, "a")] == [2]
 
 
 def test_a_conversation_is_joined_or_listed(app, run_import):

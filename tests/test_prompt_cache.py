@@ -6,12 +6,16 @@ import string
 import threading
 import time
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from support.app import bot_from
 from support.files import rows
 from support.provider import Fails
+from support.values import baseline, run_plan, suite
 
+from pytest_evalgate.gate.attempt import Tokens
+from pytest_evalgate.gate.baseline import ModelUse
 from pytest_evalgate.llm.attempt import AttemptState
 from pytest_evalgate.llm.http import HttpRequest, HttpResponse
 from pytest_evalgate.llm.prompt_cache import PromptCache
@@ -132,7 +136,7 @@ def test_a_request_that_is_bad_anyway_does_not_end_the_marking(app, provider, sy
 def test_replay_takes_no_notice_of_the_mark_and_reports_give_the_saving(app, systems):
     run = app.record()
     assert "Prompt caching saved about $" in run.words
-    assert (run.data["usage"]["cached_tokens"], run.data["usage"]["saved_dollars"] > 0) == (30 * 50, True)
+    assert (run.data["usage"]["cached_tokens"], run.data["usage"]["saved_dollars"] > 0) == (30 * 60, True)
     systems.clear()
     app.settings(prompt_cache=False)
     assert (app.gate().ending, systems) == (("pass", 0), [])
@@ -223,3 +227,11 @@ def test_a_first_attempt_that_hangs_holds_the_others_only_so_long(app, provider,
     app.calls(provider)
     app.cases(rows("hours", 2))
     assert app.focused().status == 0
+
+
+def test_a_router_that_was_added_since_the_baseline_does_not_end_the_wait():
+    cases = suite(hours=2)
+    recorded = baseline(cases, changed={name: {"answers": 1} for name in cases})
+    reads_the_cache = {"m": ModelUse(2, Tokens(input=10, cache_read=3000), api="anthropic")}
+    assert run_plan(cases, baseline=recorded).calls_per_attempt == 1
+    assert run_plan(cases, baseline=replace(recorded, models=reads_the_cache)).calls_per_attempt is None

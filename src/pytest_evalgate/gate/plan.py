@@ -18,6 +18,7 @@ from pytest_evalgate.gate.policy import CLEARING_ATTEMPTS, JUDGED, Policy, most_
 from pytest_evalgate.util.wording import shell_word, unique
 
 Kind = Literal["gate", "update", "focused", "shard", "merge"]
+CACHED_PROMPT = 200  # tokens that a model's mean call reads from the prompt cache, if some of its calls are marked
 
 
 @dataclass(frozen=True)
@@ -183,9 +184,11 @@ class RunPlan:
 
     @cached_property
     def calls_per_attempt(self) -> int | None:
-        """The most answered model calls that any case needs. None if the baseline doesn't know."""
+        """How many of an attempt's calls could be the one that fills the prompt cache. None is any number."""
         if self.baseline is None:
             return None
+        if any(use.api == "anthropic" and use.mean.cache_read > CACHED_PROMPT for use in self.baseline.models.values()):
+            return None  # there is such a call, and a change may have put others before it
         answers = {case.answers for case in self.baseline.cases.values()}
         if None in answers:
             return None

@@ -15,8 +15,9 @@ from pytest_evalgate.matching.json_values import ABSENT, json_in
 ANY_JSON = {"type": ["object", "array", "string", "number", "boolean", "null"]}
 SAME_FACTS = "Does the reply agree with the facts in the reference?"
 
-# Our JSON checks also read a code fence, and promptfoo's don't. This matches a fence that isn't inside a JSON string.
-JSON_IN_A_FENCE = r'(?s)\A(?!\s*[\[{"].*[\]}"]\s*\Z).*```|\n\s*```'
+# Our JSON checks also read a code fence, or what follows a <think> block, and promptfoo's don't.
+# This matches such a block, and a fence that isn't inside a JSON string.
+JSON_IN_A_FENCE = r'(?s)\A(?!\s*[\[{"].*[\]}"]\s*\Z).*```|\n\s*```|\A\s*<'
 
 _CONTAINS = ("contains", "contains-all", "contains-any", "icontains", "icontains-all", "icontains-any")
 _RUBRICS = ("llm-rubric", "model-graded-closedqa", "g-eval")

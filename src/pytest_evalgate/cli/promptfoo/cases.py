@@ -19,6 +19,7 @@ from pytest_evalgate.matching.json_values import strings_in
 from pytest_evalgate.project.case import CHECKS, Checks
 from pytest_evalgate.project.names import RESERVED_MARKERS, marker_name
 from pytest_evalgate.project.readers.rows import BadFile
+from pytest_evalgate.project.settings import Settings
 from pytest_evalgate.project.validation import explain
 from pytest_evalgate.util.masking import quote
 
@@ -27,6 +28,7 @@ MAX_COMBINATIONS = 1_000  # of one test's variables
 # Where a template or a script names variables.
 _TEMPLATE_TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 _VARIABLE_IN_A_SCRIPT = re.compile(r"vars\W{1,4}(?:get\W{2})?(\w+)")
+_NAMES_IN_BRACES = re.compile(r"\{([\w\s,]+)\}")  # as a script formats a prompt, or takes its variables apart
 _TEST_KEYS = {"vars", "assert", "description", "metadata", "options", "threshold", "provider", "providerOutput"}
 # They change what is graded, or how.
 _SETTINGS_WITH_NO_MATCH = (
@@ -52,19 +54,23 @@ _KEYS_WITH_NO_MATCH = (
 class Converter:
     """Fills `cases` and `left_behind`."""
 
-    def __init__(self, files: PromptfooFiles, id_prefix: str, every_case_has_a_check: bool) -> None:
+    def __init__(self, files: PromptfooFiles, id_prefix: str, settings: Settings) -> None:
         self.cases: dict[str, dict[str, Any]] = {}  # by id
         self.left_behind = list(files.left_behind)
         self._files = files
         self._id_prefix = id_prefix
-        self._needs_a_check = not every_case_has_a_check
+        self._measures = [*CHECKS, *(["rubric"] if settings.counting_judge else [])]  # a case needs one of them
+        self._needs_a_check = not (settings.every_case and settings.every_case.has_a_check)
         self._only_for_assertions: set[str] = set()
         self._conversations: dict[str, list[tuple[Test, dict[str, Any]]]] = defaultdict(list)
 
-        in_prompts = _variables_named_in(files.prompts_text())
+        prompts = files.prompts_text()
+        in_prompts = _variables_named_in(prompts) | set(re.findall(r"\w+", " ".join(_NAMES_IN_BRACES.findall(prompts))))
         self._is_all_one_conversation = "_conversation" in in_prompts
         for fields in (files.default_test, *(test.fields for test in files.tests)):
-            for text in strings_in(list(self._assertions(fields.get("assert")))):
+            texts = list(strings_in(list(self._assertions(fields.get("assert")))))
+            scripts = files.with_named_files(text for text in texts if text.startswith("file://"))
+            for text in (*texts, scripts):
                 self._only_for_assertions |= _variables_named_in(text) - in_prompts
 
         self._note_settings(Test("defaultTest", files.default_test))
@@ -98,8 +104,8 @@ class Converter:
             if conversation:
                 self._conversations[conversation].append((test, {"input": given, **checks}))
                 continue
-            if self._needs_a_check and checks.keys().isdisjoint(CHECKS):
-                only = "only a rubric, which is advice" if "rubric" in checks else "no check"
+            if self._needs_a_check and checks.keys().isdisjoint(self._measures):
+                only = "only a rubric, which is advice without max_judged_drop" if "rubric" in checks else "no check"
                 raise NotCarriedOver(f"it has {only}. Add a check to `every_case`, and import again")
             self._add_case(test, {"input": given, **checks})
         for name, value in variables.items():
@@ -119,7 +125,7 @@ class Converter:
 
     def _conversation_of(self, test: Test) -> str:
         """A name that the turns of one conversation share. Empty for a test that stands alone."""
-        name = _metadata(test.fields).get("conversationId")
+        name = (_metadata(self._files.default_test) | _metadata(test.fields)).get("conversationId")
         if name is not None:
             return f"conversation {name}"
         return "all" if self._is_all_one_conversation else ""

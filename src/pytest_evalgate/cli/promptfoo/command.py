@@ -41,16 +41,13 @@ def import_promptfoo(source: Path, folder: Path) -> Imported:
     if target.exists():
         raise UsageError(f"{shown} exists already, and is left as it is. Rename or delete it, and import again.")
 
-    every_case_has_a_check = settings.every_case is not None and settings.every_case.has_a_check
     promptfoo_files = PromptfooFiles(source)
-    converter = Converter(promptfoo_files, name, every_case_has_a_check)
+    converter = Converter(promptfoo_files, name, settings)
     cases = list(converter.cases.values())
     lines = unique(promptfoo_files.guesses)
     if promptfoo_files.guesses:
         for case in cases:
-            validated = Case.model_validate(case)
-            settings.refuse_if_unmeasured(validated)
-            refuse_guessed_bans(validated)
+            refuse_guessed_bans(Case.model_validate(case))
     if converter.left_behind:
         lines += ["Not carried over:", *(f"  {line}" for line in unique(converter.left_behind)), ""]
     if not cases:

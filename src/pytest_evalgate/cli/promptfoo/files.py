@@ -5,7 +5,7 @@ A config may name scripts and addresses. None is run or fetched: importing a fil
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -77,6 +77,11 @@ class PromptfooFiles:
         texts = list(strings_in([self._config.get(key) for key in ("prompts", "providers", "targets")]))
         if isinstance(self._config.get("prompts"), dict):  # then its keys are the prompts
             texts += self._config["prompts"]
+        return self.with_named_files(texts)
+
+    def with_named_files(self, references: Iterable[str]) -> str:
+        """The texts, and the contents of those that name files."""
+        texts = list(references)
         for reference in texts.copy():
             pattern = re.sub(r":\w+$", "", reference.removeprefix("file://"))  # without the name of a function
             with suppress(OSError, ValueError, NotImplementedError, BadFile):  # then it is no file's name
