@@ -148,3 +148,26 @@ def test_a_missing_ruling_is_an_error_but_a_critical_failure_still_blocks(counti
 def test_a_clear_ruling_with_extra_keys_counts(counting, judge):
     judge.ask = lambda prompt: '{"passed": true, "reason": "Fine.", "confidence": 0.9}'
     assert counting.gate().ending == ("pass", 0)
+
+
+def test_an_answer_that_is_no_ruling_is_not_replayed(counting, judge, provider):
+    counting.settings(replay_hosts=["127.0.0.1"])
+    judge.ask = provider.ask
+    provider.prompt = "Yes, it does."
+    assert counting.gate().ending == ("incomplete", 75)
+    provider.respond = lambda *_: '{"passed": true, "reason": "It does."}'
+    assert counting.gate().ending == ("pass", 0)
+
+
+def test_turning_the_limit_on_says_if_the_rate_has_fallen(judged):
+    judged.settings(max_judged_drop=10)
+    shrug(judged, 15)
+    assert "was 100.0 while the judge only advised, and is 50.0 now" in judged.record().words
+
+
+def test_a_reason_for_another_judge_accepts_no_lower_pass_rate(counting):
+    counting.settings(judge={"function": "our_judge:ask_later"})
+    counting.script({f"docs-{n}": "no" for n in range(20)})
+    counting.record(accept="another judge")
+    assert counting.report.score_rows[-1].verdict == "not recorded"
+    assert counting.gate().ending == ("regressed", 1)

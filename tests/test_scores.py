@@ -1,10 +1,15 @@
 """Named scores: numbers from 0 to 1 that are held to the baseline by the same rule as the pass rate."""
 
+import random
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.values import run_plan, sampled, suite
 
 from pytest_evalgate.gate.statistics import passes_as_values, summarised
+from pytest_evalgate.gate.verdict import decide
 
 CASES = [{"id": f"s{n}", "input": f"s{n}", "scores": {"recall": None}} for n in range(50)]
 
@@ -112,3 +117,38 @@ def test_blame_names_the_edit_that_lowered_a_score(project, by_the_judge):
     assert [(edit["file"], edit["line"]) for edit in project.gate("--evalgate-blame").data["blame"]] == [
         ("config.py", 5)
     ]
+
+
+def test_a_new_name_for_a_score_hides_no_drop(search):
+    search.checks["recall5"] = search.checks["recall"]
+    search.cases([case | {"scores": {"recall5": None}} for case in CASES])
+    search.scoring("0.3")
+    assert "'REASON; score:recall5'" in search.update(accept="rename").out
+    assert "score:recall was at 80.0, and is no longer gated" in search.record(accept="score:recall5 is harder").words
+
+
+def test_a_first_check_that_fails_is_no_regression(search):
+    search.cases([CASES[0] | {"must_contain": "never"}, *CASES[1:]])
+    assert search.update(accept="a first check").status == 0
+
+
+def test_losing_a_gain_that_was_never_recorded_is_warned_of(search):
+    search.commit()
+    search.scoring("0.9")
+    search.gate()
+    search.commit()
+    search.scoring("0.8")
+    assert "scored 90.00, and this run 80.00" in search.gate().words
+
+
+def test_a_noisy_score_of_critical_cases_rarely_blocks():
+    rng = random.Random(1)
+    cases = {name: replace(case, scores=("recall",)) for name, case in suite(allergy=30).items()}
+
+    def verdict(plan):
+        evidence = sampled(plan)
+        scored = [replace(attempt, scores={"recall": rng.betavariate(4, 2)}) for attempt in evidence.attempts]
+        return decide(replace(evidence, attempts=tuple(scored)))
+
+    baselines = (verdict(run_plan(cases, "update", baseline=None)).new_baseline for _ in range(150))
+    assert sum(not verdict(run_plan(cases, baseline=baseline)).merge for baseline in baselines) <= 1

@@ -137,3 +137,18 @@ def test_every_report_shows_a_failure_that_was_not_confirmed(shop):
         assert "22/23" in text
     shop.commit_anew()
     assert gate(shop) == ("pass", 0, 0)
+
+
+def test_a_slip_that_was_never_confirmed_is_not_shown_as_passed():
+    evidence = sampled(run_plan(CASES, policy=CONFIRMING), {"allergy-0": "pfp", "allergy-1": "f"})
+    assert decide(evidence).case_statuses["allergy-0"] == "flaky"
+
+
+def test_dash_x_lets_a_lone_failure_be_confirmed(project):
+    project.settings(critical=["vital"], confirm_failures=True, concurrency=1)
+    project.cases(rows("vital", 2))
+    project.record()
+    project.write(
+        "bot.py", "import itertools\ncalls = itertools.count()\nanswer = lambda _: 'no' if next(calls) == 1 else 'ok'"
+    )
+    assert project.gate("-x").ending == ("pass", 0)

@@ -158,3 +158,12 @@ def test_a_case_that_was_flaky_is_not_newly_failing_and_a_focused_run_says_faile
     team.script({"faq-0": "no"})
     assert team.gate().statuses["faq-0"] == "tolerated"
     assert "partial: 1 case failed" in team.focused().words
+
+
+def test_one_reason_covers_a_case_that_was_edited_and_then_renamed(team):
+    first, *others = edited(FAQ, 0)
+    team.cases([first, *others])
+    team.record(accept="reword it")
+    team.cases([first | {"id": "new"}, *others])
+    team.record()
+    assert team.gate(base="base").ending == ("pass", 0)

@@ -102,6 +102,7 @@ def baseline_changes(old: Baseline, new: Baseline) -> list[Change]:
     return [
         *edits(old, new.cases, new.policy),
         *score_changes(old, new),
+        *_ended_scores(old, new),
         *_cost_changes(old, new),
         *_model_call_changes(old, new),
         *new_crashes(old, new),
@@ -172,7 +173,8 @@ def _edited_and_failing(old: Baseline, new: Baseline) -> list[str]:
     failing = []
     for name in _edited(old, new):
         before, after = old.cases[name], new.cases[name]
-        if Fraction(before.passes, before.attempts) - Fraction(after.passes, after.attempts) >= Fraction(1, 2):
+        drop = Fraction(before.passes, before.attempts) - Fraction(after.passes, after.attempts)
+        if before.has_checks and drop >= Fraction(1, 2):
             failing.append(name)
     return failing
 
@@ -194,21 +196,16 @@ def _lower_than_what_they_replace(
     `left_out` has each case with the named score that it is left out of, or with "" for its pass rate.
     """
     edited = set(_edited(old, new))
-    ended = [group for group in old.values if group.kind == "category" and group not in new.values]
     for group, values in new.values.items():
         if group == OVERALL or (group == JUDGED and old.policy.judge != new.policy.judge):
             continue
         score = group.name if group.kind == "score" else ""
+        predecessors = _values_before(group, old, new)
+        earlier = predecessors if score else old.values.get(OVERALL, {})  # a case may come from another category
         counted = [name for name in values if (name, score) not in left_out]
-        # An edited case may have come from another category.
-        earlier = old.values.get(group if score else OVERALL, {})
         kept = [name for name in counted if name in edited and name in earlier]
         added = [name for name in counted if name not in old.cases]
-        # A new category may stand in for any that ended.
-        sources = [old.values.get(each, {}) for each in ([group] if score or group in old.values else ended)]
-        removed = [
-            name for source in sources for name in source if name not in new.cases and (name, score) not in left_out
-        ]
+        removed = [name for name in predecessors if name not in new.cases and (name, score) not in left_out]
 
         is_a_replacement = bool(added and removed)
         before = [earlier[name] for name in (kept + removed if is_a_replacement else kept)]
@@ -217,13 +214,34 @@ def _lower_than_what_they_replace(
             yield from _group_drop(group, before, after, old.effective_samples)
 
 
+def _values_before(group: Group, old: Baseline, new: Baseline) -> dict[str, Values]:
+    """A new category or score may be any that ended, under another name."""
+    if group in old.values:
+        return old.values[group]
+    values: dict[str, Values] = {}
+    for ended, of_its_cases in old.values.items():
+        if ended.kind == group.kind and ended not in new.values and JUDGED not in (ended, group):
+            values |= of_its_cases
+    return values
+
+
+def _ended_scores(old: Baseline, new: Baseline) -> Iterator[Change]:
+    """Editing its cases took the reason. This says what else that did."""
+    for group, values in old.values.items():
+        if group.kind == "score" and group not in new.values:
+            yield Change(f"{group.label} was at {float(mean_score(values.values())):.1f}, and is no longer gated")
+
+
 def _group_drop(group: Group, before: Sequence[Values], after: Sequence[Values], samples: float) -> Iterator[Change]:
     moved = movement((CaseMove(values, values) for values in before), samples, least_step=1)
     as_a_category = Group("category", group.name)
     limit = max(default_limit(as_a_category, min(len(before), len(after))), baseline_noise(moved, group))
-    if mean_score(before) - mean_score(after) > limit:
-        what = (
-            f"{group.label}: {count(len(after), 'edited or new case')} scored {float(mean_score(after)):.1f}, "
-            f"and those that they replace {float(mean_score(before)):.1f}"
-        )
+    drop = mean_score(before) - mean_score(after)
+    what = (
+        f"{group.label}: {count(len(after), 'edited or new case')} scored {float(mean_score(after)):.1f}, "
+        f"and those that they replace {float(mean_score(before)):.1f}"
+    )
+    if drop > limit:
         yield Change(what, "named", subject=group.mention)
+    elif drop > default_limit(group, len(after)):
+        yield Change(what)

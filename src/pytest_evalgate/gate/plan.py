@@ -117,6 +117,7 @@ class UnrecordedGain:
     """An ancestor's run that was clearly better than the baseline."""
 
     commit: str
+    label: str  # of the suite or of a named score
     score: float
 
 
@@ -150,7 +151,7 @@ class RunPlan:
     target_is_overridden: bool = False  # on the command line
     earlier: tuple[EarlierFailure, ...] = ()  # of this state
     debts: dict[str, Debt] = field(default_factory=dict)  # by case
-    unrecorded_gain: UnrecordedGain | None = None
+    unrecorded_gains: tuple[UnrecordedGain, ...] = ()  # the latest first
     has_modified_files: bool = False
     command_folder: str = ""  # the project, from where pytest was started
     command_options: tuple[str, ...] = ()  # those that choose its baseline and its target

@@ -26,6 +26,11 @@ def under_todays_names(baseline: Baseline, cases: Mapping[str, CaseIdentity], di
         renamed_from = CaseName(old_id, line.category)
         lines[new_id] = replace(line, category=case.category, digest=case.digest, renamed_from=renamed_from)
     accepted = tuple(replace(waiver, case=new_ids.get(waiver.case, waiver.case)) for waiver in baseline.accepted)
+    # Against an older base, a case that was edited and then renamed looks removed. Its reason must cover that too.
+    gone = new_ids.keys() - cases.keys()
+    accepted += tuple(
+        replace(old, kind="removed") for old in baseline.accepted if old.kind == "edited" and old.case in gone
+    )
     return replace(baseline, cases=lines, accepted=accepted)
 
 

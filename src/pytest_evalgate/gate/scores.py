@@ -118,6 +118,7 @@ class _CaseValues(NamedTuple):
     best_case: Values  # with 1 for each error and each missing attempt
     recorded: Values | None
     must_pass: bool = False
+    noise_weight: float = 1
 
 
 def _passes_of(evidence: Evidence, name: str) -> _CaseValues:
@@ -145,6 +146,8 @@ def _values_of(evidence: Evidence, name: str, score: str) -> _CaseValues:
         measured=summarised(values) if values else None,
         best_case=summarised(values + [1.0] * (due - len(values))),
         recorded=dict(line.values()).get(Group("score", score)) if line else None,
+        # A critical case has only its repeats, in the baseline and in the run alike.
+        noise_weight=max(1, plan.baseline_samples / plan.policy.repeat) ** 2 if plan.cases[name].critical else 1,
     )
 
 
@@ -159,7 +162,10 @@ class _Scorer:
         self._moves = {}
         for name, case in cases.items():
             if case.recorded:
-                self._moves[name] = CaseMove(case.recorded, case.best_case, case.must_pass, plan.per_round(name))
+                per_round = plan.per_round(name)
+                self._moves[name] = CaseMove(
+                    case.recorded, case.best_case, case.must_pass, per_round, case.noise_weight
+                )
         self._all = movement(self._moves.values(), self._samples)
 
     def score(self, group: Group, names: Sequence[str]) -> GroupScore:

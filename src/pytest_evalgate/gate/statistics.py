@@ -97,6 +97,7 @@ class CaseMove(NamedTuple):
     now: Values
     must_pass: bool = False  # so it adds no noise to a pass rate
     per_round: int = 1
+    noise_weight: float = 1  # more for a case that has fewer attempts than the others
 
 
 @dataclass
@@ -140,7 +141,7 @@ def movement(moves: Iterable[CaseMove], samples: float, least_step: float = 0.0)
         if move.must_pass:
             continue
         total.noisy_cases += number
-        total.baseline_variance += number * move.before.variance
+        total.baseline_variance += number * move.noise_weight * move.before.variance
         total.drop_variance += number * _drop_variance(move)
         if drop > 0:
             total.squared_falls += number * float(drop) ** 2

@@ -29,7 +29,7 @@ from pytest_evalgate.gate.policy import Group
 from pytest_evalgate.gate.sampling import next_batch
 from pytest_evalgate.gate.scores import GroupScore, group_scores
 from pytest_evalgate.gate.statistics import Tally
-from pytest_evalgate.gate.update import Update, plan_update
+from pytest_evalgate.gate.update import Update, plan_update, reason_is_about_the_app
 
 # The most urgent first.
 CaseStatus = Literal["failed", "flaky", "error", "newly failing", "tolerated", "newly fixed", "passed", "not run"]
@@ -91,7 +91,7 @@ def fallen_cases(groups: Iterable[GroupScore]) -> dict[str, Fall]:
 
 
 def group_status(evidence: Evidence, group: GroupScore, reasons: Sequence[Reason], changes: Sequence[Change]) -> str:
-    """One word: "ok", "accepted", "undecided", "failed", or the verdict that this group leads to."""
+    """In a word: "ok", "accepted", "not recorded", "undecided", "failed", or the verdict that this group leads to."""
     tallies = [evidence.tallies[name] for name in group.cases if name in evidence.tallies]
     if not evidence.plan.mode.uses_baseline and group.group.kind != "score":
         if any(tally.failures and not tally.passes for tally in tallies):
@@ -104,8 +104,10 @@ def group_status(evidence: Evidence, group: GroupScore, reasons: Sequence[Reason
     if any(tally.errors or not tally.attempts for tally in tallies):
         return "incomplete"
     was_lowered = any(change.needs == "score" and change.subject == group.label for change in changes)
-    if (was_lowered and not reasons) or (evidence.plan.accept and group.drop > group.limit):
+    if was_lowered and not reasons:
         return "accepted"
+    if evidence.plan.accept and group.drop > group.limit:
+        return "accepted" if reason_is_about_the_app(evidence.plan) else "not recorded"
     if evidence.plan.mode.can_allow_merge and group.is_past_a_limit:  # something else ended the sampling
         return "undecided"
     return "ok"
@@ -164,6 +166,8 @@ def decide(evidence: Evidence) -> Verdict:
     elif plan.base and update.baseline:
         changes = plan.compare_with_base(update.baseline)
 
+    unconfirmed = set(evidence.lone_failures).intersection(evidence.unmeasured_cases)
+    tallies = evidence.tallies | {case: evidence.tallies_as_made[case] for case in unconfirmed}
     return Verdict(
         name=name,
         exit_status=_exit_status(evidence, name, reasons),
@@ -172,7 +176,7 @@ def decide(evidence: Evidence) -> Verdict:
         categories=[group for group in others if group.group.kind == "category"],
         scores=scores,
         group_statuses={group.group: group_status(evidence, group, reasons, changes) for group in groups},
-        case_statuses={case: case_status(plan, case, tally) for case, tally in evidence.tallies.items()},
+        case_statuses={case: case_status(plan, case, tally) for case, tally in tallies.items()},
         changes=changes,
         new_baseline=update.baseline,
         kept_scores=update.kept,

@@ -210,7 +210,8 @@ class MaxFail(Listener):
 
     def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
         for attempt, _ in results:
-            failed_for_good = attempt.outcome == Outcome.FAIL and self._plan.must_pass(attempt.case)
+            must_pass = self._plan.must_pass(attempt.case) and not self._plan.may_confirm(attempt.case)
+            failed_for_good = attempt.outcome == Outcome.FAIL and must_pass
             if failed_for_good or attempt.outcome == Outcome.ERROR:
                 self._failed_cases.add(attempt.case)
 

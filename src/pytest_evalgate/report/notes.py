@@ -13,9 +13,9 @@ from pytest_evalgate.gate.attempt import model_calls
 from pytest_evalgate.gate.baseline import Baseline, suite_hash
 from pytest_evalgate.gate.changes import ScoreShift, own_noise
 from pytest_evalgate.gate.evidence import Evidence
-from pytest_evalgate.gate.judged import Opinion, RulingsUpdate
+from pytest_evalgate.gate.judged import Opinion, RulingsUpdate, judged_rate
 from pytest_evalgate.gate.plan import RunPlan, estimate
-from pytest_evalgate.gate.policy import CLEARING_ATTEMPTS, OVERALL, Policy, default_limit
+from pytest_evalgate.gate.policy import CLEARING_ATTEMPTS, JUDGED, OVERALL, Policy, default_limit
 from pytest_evalgate.gate.scores import GroupScore
 from pytest_evalgate.gate.update import reason_is_about_the_app
 from pytest_evalgate.gate.verdict import Verdict
@@ -61,7 +61,7 @@ def _about_widened_limits(baseline: Baseline, verdict: Verdict) -> Iterator[str]
     noise = {score.group: score for score in own_noise(baseline)} if saved else {}
     for group in saved:
         advice = ""
-        if group.drop > noise[group.group].noise:
+        if group.group.kind == "category" and group.drop > noise[group.group].noise:
             cause = "This change moved cases both ways, which widens"
         elif any(values.variance for values in baseline.values[group.group].values()):
             cause = "Flaky cases widen"
@@ -129,7 +129,7 @@ def run_notes(evidence: Evidence, verdict: Verdict) -> list[str]:
         notes += _about_calls(evidence)
         notes += _about_sampling(plan, verdict)
         notes += _about_slips(evidence)
-        notes += _about_an_unrecorded_gain(evidence, verdict)
+        notes += _about_unrecorded_gains(evidence, verdict)
     if verdict.new_baseline:
         notes += _excused_calls(evidence)
     notes += limit_notes(evidence, verdict)
@@ -144,7 +144,16 @@ def is_blocked_against_format_1(plan: RunPlan, verdict: Verdict) -> bool:
     return plan.baseline is not None and plan.baseline.has_format_1_scores
 
 
-def judge_notes(plan: RunPlan, opinions: Sequence[Opinion], rulings: RulingsUpdate | None) -> Iterator[str]:
+def judge_notes(
+    plan: RunPlan, verdict: Verdict, opinions: Sequence[Opinion], rulings: RulingsUpdate | None
+) -> Iterator[str]:
+    as_advice = judged_rate(opinions).baseline
+    now = next((group.score for group in verdict.scores if group.group == JUDGED), None)
+    if as_advice is not None and now is not None and now < as_advice:
+        yield (
+            f"The judged rate was {float(as_advice):.1f} while the judge only advised, and is {float(now):.1f} now. "
+            "Later runs are held to the lower figure, so mend the app first if that fall is real."
+        )
     if rulings and rulings.kept_old_rulings:
         yield "The judge's old rulings stay on record, as its rate is clearly lower. A reason records the new ones."
     not_comparable = sum(1 for opinion in opinions if opinion.passed is not None and opinion.baseline is None)
@@ -210,11 +219,12 @@ def _about_sampling(plan: RunPlan, verdict: Verdict) -> Iterator[str]:
         yield "The budget cut the sampling short, so the scores are less certain than they could be."
     kept = sorted(group.label for group in verdict.kept_scores if group != OVERALL)
     if kept:
-        yield f"These stay as they were, until they are clearly higher or you give a reason: {first_few(kept)}."
+        until = "until they are clearly higher, or you give a reason that comes with no edit"
+        yield f"These stay as they were, {until}: {first_few(kept)}."
     if OVERALL in verdict.kept_scores:
         yield (
             "The pass rates stay as they were. New ones replace them only if the score is clearly higher and no "
-            "category fell, or if you give a reason."
+            "category fell, or if you give a reason that comes with no edit."
         )
     if plan.hunt and verdict.exit_status == 0:
         undetected_rate = 1 - 0.05 ** (1 / plan.repeat)
@@ -234,19 +244,14 @@ def _about_slips(evidence: Evidence) -> Iterator[str]:
         yield f"Failed in an earlier run, and so took {CLEARING_ATTEMPTS} fresh attempts: {first_few(paying)}."
 
 
-def _about_an_unrecorded_gain(evidence: Evidence, verdict: Verdict) -> Iterator[str]:
-    gain = evidence.plan.unrecorded_gain
-    overall = verdict.overall
-    if (
-        gain
-        and overall.score is not None
-        and evidence.scores_whole_suite
-        and gain.score - overall.score > overall.limit
-    ):
-        yield (
-            f"The earlier commit {gain.commit[:12]} scored {gain.score:.2f}, and this run {float(overall.score):.2f}. "
-            "That gain was never recorded in the baseline, so losing it doesn't block."
-        )
+def _about_unrecorded_gains(evidence: Evidence, verdict: Verdict) -> Iterator[str]:
+    for group in (verdict.overall, *verdict.scores) if evidence.scores_whole_suite else ():
+        gain = next((gain for gain in evidence.plan.unrecorded_gains if gain.label == group.label), None)
+        if gain and gain.score - group.best_case > group.limit:
+            yield (
+                f"{group.label}: the earlier commit {gain.commit[:12]} scored {gain.score:.2f}, and this run "
+                f"{float(group.best_case):.2f}. That gain was never recorded in the baseline, so it isn't held."
+            )
 
 
 class Section(NamedTuple):
@@ -273,7 +278,7 @@ class Sections(NamedTuple):
 def build_sections(
     evidence: Evidence, verdict: Verdict, opinions: Sequence[Opinion], rulings: RulingsUpdate | None
 ) -> Sections:
-    notes = [*run_notes(evidence, verdict), *judge_notes(evidence.plan, opinions, rulings)]
+    notes = [*run_notes(evidence, verdict), *judge_notes(evidence.plan, verdict, opinions, rulings)]
     return Sections(
         scores=Section(
             "How the cases moved", [_movers(group) for group in verdict.scores if _has_moved(evidence, group)]

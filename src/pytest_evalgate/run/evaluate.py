@@ -137,8 +137,10 @@ class _Evaluation:
 
         judging = JudgingExecutor(executor, self._context, self._note_ruling)
         self._sample(judging)
+        as_advice = comparable_rulings(self._context.project, self._plan)  # from before the rulings counted
+        opinions = [replace(opinion, baseline=as_advice.get(name)) for name, opinion in self._opinions.items()]
         for listener in self._listeners:
-            listener.opinions_given(list(self._opinions.values()))
+            listener.opinions_given(opinions)
 
     def _note_ruling(self, opinion: Opinion, calls: Sequence[Call]) -> None:
         """Reports show one opinion for each case: an objection, if there was any."""

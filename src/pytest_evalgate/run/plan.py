@@ -125,7 +125,7 @@ def _with_history(plan: RunPlan, project: Project) -> RunPlan:
             plan,
             earlier=history.earlier_failures(plan.state) if plan.mode.judges_commit else (),
             debts=history.debts.of(plan),
-            unrecorded_gain=next((gain for gain in gains if git.is_an_ancestor(project.root, gain.commit)), None),
+            unrecorded_gains=tuple(gain for gain in gains if git.is_an_ancestor(project.root, gain.commit)),
             notes=(*plan.notes, *database.notes),
         )
 

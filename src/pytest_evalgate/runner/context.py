@@ -70,6 +70,7 @@ class RunContext:
         self.on_exception: Callable[[BaseException], None] = lambda error: None  # in the target or in a check
         self._open_debuggers = 0
         self._database = database
+        self._cache = cache
         self._replay = Replay(cache, options.cache_epoch, settings.replay_hosts)
         self._prompt_cache = PromptCache(settings.prompt_cache and options.has_several_attempts, settings.replay_hosts)
         self.worker_summaries: list[RunSummary] = []  # from the other processes that made attempts
@@ -85,6 +86,10 @@ class RunContext:
         if not settings.prompt_cache or isinstance(settings.target, UrlTarget):
             return 0
         return math.inf if self.options.calls_per_attempt is None else self.options.calls_per_attempt
+
+    def forget_responses(self, state: AttemptState) -> None:
+        if self._cache and state.cache_key:
+            self._cache.delete_attempt(state.cache_key)
 
     def release_hung_calls(self) -> None:
         if isinstance(self.limiter, CallLimiter):  # a worker's calls are released by the process that leads the run

@@ -101,21 +101,23 @@ class JudgingExecutor:
         for rulings in ask_judge([result.attempt for result in waiting.values()], self._context):
             for ruling in rulings:
                 self._on_ruling(ruling.opinion, ruling.calls)
-            yield [self._with_ruling(waiting[ruling.job], ruling.opinion) for ruling in rulings]
+            yield [_with_ruling(waiting[ruling.job], ruling.opinion) for ruling in rulings]
 
     def _needs_a_ruling(self, attempt: Attempt) -> bool:
+        """A failure that blocks must not wait for the judge, or be lost in its outage. Like a crash, it is a no."""
+        project = self._context.project
+        blocks = attempt.outcome == Outcome.FAIL and project.suite.entries[attempt.case].critical
         has_a_reply = attempt.outcome != Outcome.ERROR and not attempt.crashed
-        return has_a_reply and bool(self._context.project.rubric_of(attempt.case))
+        return has_a_reply and not blocks and bool(project.rubric_of(attempt.case))
 
-    def _with_ruling(self, result: AttemptResult, opinion: Opinion) -> AttemptResult:
-        attempt = result.attempt
-        # An outage of the judge must not wipe out a failure that blocks.
-        blocks = attempt.outcome == Outcome.FAIL and self._context.project.suite.entries[attempt.case].critical
-        if opinion.passed is None and not blocks:
-            attempt = replace(attempt, outcome=Outcome.ERROR, problems=(f"the judge gave no ruling: {opinion.reason}",))
-        else:
-            attempt = replace(attempt, scores=(attempt.scores or {}) | {JUDGED.name: float(bool(opinion.passed))})
-        return result._replace(attempt=attempt)
+
+def _with_ruling(result: AttemptResult, opinion: Opinion) -> AttemptResult:
+    attempt = result.attempt
+    if opinion.passed is None:
+        attempt = replace(attempt, outcome=Outcome.ERROR, problems=(f"the judge gave no ruling: {opinion.reason}",))
+    else:
+        attempt = replace(attempt, scores=(attempt.scores or {}) | {JUDGED.name: float(opinion.passed)})
+    return result._replace(attempt=attempt)
 
 
 def _job_of(result: AttemptResult) -> Job:
@@ -158,6 +160,7 @@ class _JudgeRunner:
                 ruling = _ruling_in(self._ask(job, state))
             opinion = self.opinion(job.case, ruling.passed, ruling.reason)
         except BaseException as error:  # on this thread, even SystemExit can only be the judge's
+            self._context.forget_responses(state)  # or an answer that is no ruling would be replayed for good
             why = str(error) if isinstance(error, UnusableReply) else f"{type(error).__name__}: {error}"
             opinion = self.opinion(job.case, None, state.log.faults[0].message if state.log.faults else why)
         return JudgeResult(job, opinion, state.log.records)

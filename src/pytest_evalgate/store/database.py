@@ -41,7 +41,8 @@ UPGRADES = {
     ],
     3: [
         "CREATE TABLE debts (content TEXT PRIMARY KEY, generation INTEGER, owed_since TEXT, was_due INTEGER)",
-        "CREATE TABLE gains (commit_id TEXT, baseline TEXT, score REAL, at REAL, PRIMARY KEY (commit_id, baseline))",
+        "CREATE TABLE gains (commit_id TEXT, baseline TEXT, label TEXT, score REAL, at REAL, "
+        "PRIMARY KEY (commit_id, baseline, label))",
     ],
 }
 
@@ -193,6 +194,9 @@ class ResponseCache:
 
     def delete(self, key: str, request: str) -> None:
         self._database.write("DELETE FROM replies WHERE attempt = ? AND request = ?", key, request)
+
+    def delete_attempt(self, key: str) -> None:
+        self._database.write("DELETE FROM replies WHERE attempt = ?", key)
 
     def has_any(self, key: str) -> bool:
         return bool(self._database.read("SELECT 1 FROM replies WHERE attempt = ? LIMIT 1", key))

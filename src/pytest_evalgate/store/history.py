@@ -17,7 +17,7 @@ from pytest_evalgate.gate.baseline import suite_hash
 from pytest_evalgate.gate.blocking_rules import EARLIER_FAILURE_RULE, failure_of
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.plan import EarlierFailure, RunPlan, UnrecordedGain
-from pytest_evalgate.gate.statistics import Tally, tally_of
+from pytest_evalgate.gate.statistics import Tally, mean_score, tally_of
 from pytest_evalgate.gate.verdict import REMEMBERED_VERDICTS, Verdict
 from pytest_evalgate.store.database import SECONDS_A_DAY, Database
 from pytest_evalgate.store.debts import Debts
@@ -61,7 +61,7 @@ class History:
 
     def record(self, evidence: Evidence, verdict: Verdict) -> None:
         self._record_run(evidence, verdict)
-        self._record_gain(evidence.plan, verdict)
+        self._record_gains(evidence.plan, verdict)
         self.debts.record(evidence)
         self._database.write_many("INSERT OR REPLACE INTO last_passes VALUES (?, ?, ?)", _passing_replies(evidence))
         self._database.write("DELETE FROM runs WHERE id <= (SELECT max(id) FROM runs) - ?", MAX_RUNS)
@@ -87,16 +87,21 @@ class History:
         statement = "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)"
         self._database.write(statement, time.time(), plan.kind, verdict.name, plan.state, score, packed)
 
-    def _record_gain(self, plan: RunPlan, verdict: Verdict) -> None:
-        if verdict.merge and verdict.overall.is_clearly_better and plan.commit and not plan.has_modified_files:
-            row = (plan.commit, _baselines_name(plan), float(verdict.overall.score or 0), time.time())
-            self._database.write("INSERT OR REPLACE INTO gains VALUES (?, ?, ?, ?)", *row)
-            self._database.write("DELETE FROM gains WHERE at < ?", time.time() - FAILURE_MEMORY_DAYS * SECONDS_A_DAY)
+    def _record_gains(self, plan: RunPlan, verdict: Verdict) -> None:
+        if not verdict.clearly_better or plan.commit is None or plan.has_modified_files:
+            return
+        for group in (verdict.overall, *verdict.scores):
+            if group.is_clearly_better:
+                row = (plan.commit, _baselines_name(plan), group.label, float(group.best_case), time.time())
+                self._database.write("INSERT OR REPLACE INTO gains VALUES (?, ?, ?, ?, ?)", *row)
+        self._database.write("DELETE FROM gains WHERE at < ?", time.time() - FAILURE_MEMORY_DAYS * SECONDS_A_DAY)
 
     def unrecorded_gains(self, plan: RunPlan, limit: int = 10) -> list[UnrecordedGain]:
         """The latest runs that were clearly better than this same baseline."""
-        query = "SELECT commit_id, score FROM gains WHERE baseline = ? AND commit_id != ? ORDER BY at DESC LIMIT ?"
-        return [UnrecordedGain(*row) for row in self._database.read(query, _baselines_name(plan), plan.commit, limit)]
+        if not self._database.read("SELECT 1 FROM gains LIMIT 1"):  # naming a large baseline takes a while
+            return []
+        query = "SELECT commit_id, label, score FROM gains WHERE baseline = ? ORDER BY at DESC LIMIT ?"
+        return [UnrecordedGain(*row) for row in self._database.read(query, _baselines_name(plan), limit)]
 
     def remember_failure(self, plan: RunPlan, failure: EarlierFailure) -> None:
         if plan.mode.judges_commit and plan.state:
@@ -152,7 +157,9 @@ class History:
 
 def _baselines_name(plan: RunPlan) -> str:
     """Two runs' scores can be compared if this is the same."""
-    return f"{suite_hash(plan.cases)} {plan.baseline.score if plan.baseline else ''} {plan.target}"
+    groups = plan.baseline.values if plan.baseline else {}
+    scores = [float(mean_score(values.values())) for group, values in groups.items() if group.kind != "category"]
+    return f"{suite_hash(plan.cases)} {scores} {plan.target}"
 
 
 def _failing_attempts(evidence: Evidence, verdict: Verdict) -> Iterator[Attempt]:
