@@ -299,7 +299,7 @@ def _has_moved(evidence: Evidence, group: GroupScore) -> bool:
 def _movers(group: GroupScore) -> str:
     """A change that is just as good moves cases both ways, which the mean doesn't show."""
     drops = {name: round(move.before.mean - move.now.mean, 4) for name, move in group.moves.items()}
-    fell = sorted((name for name in drops if drops[name] > 0), key=lambda name: -drops[name])
+    fell = sorted((name for name in drops if drops[name] > 0), key=lambda name: (-drops[name], name))
     text = f"{group.label}: {count(sum(drop < 0 for drop in drops.values()), 'case')} rose and {len(fell):,} fell."
     most = []
     for name in fell[:MOST_FALLS_SHOWN]:

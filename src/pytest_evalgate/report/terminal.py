@@ -99,7 +99,7 @@ MAX_ROWS_IF_BLOCKED = 5  # in a longer table, the categories that didn't move ar
 MAX_DIFF_LINES = 8
 
 TABLE_WIDTH_WITHOUT_CATEGORY = 58
-ROW_COLOURS = {"ok": "", "accepted": "yellow", "undecided": "yellow"}
+ROW_COLOURS = {"ok": "", "accepted": "yellow", "not recorded": "yellow", "undecided": "yellow"}
 
 
 def render(report: Report, layout: Layout, printed: Printed | None = None) -> list[Line]:

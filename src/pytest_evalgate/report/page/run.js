@@ -1,7 +1,7 @@
 const PAGE = 200;
 const TONES = {
   good: ["ok", "pass", "passed", "newly fixed"],
-  warn: ["tolerated", "newly failing", "accepted", "undecided"],
+  warn: ["tolerated", "newly failing", "accepted", "not recorded", "undecided"],
   plain: ["not run", "partial"],
 };
 const ENDINGS = { pass: "passed", miss: "failed", error: "error", crash: "crash" };
