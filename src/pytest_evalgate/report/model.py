@@ -24,7 +24,7 @@ from pytest_evalgate.report.figures import (
     score_rows,
 )
 from pytest_evalgate.report.next_steps import NextStep, next_steps
-from pytest_evalgate.report.notes import Sections, build_sections, describe_baseline
+from pytest_evalgate.report.sections import Sections, build_sections, describe_baseline
 from pytest_evalgate.store.findings import Blame
 from pytest_evalgate.store.history import History, PastRun
 from pytest_evalgate.util.wording import count
