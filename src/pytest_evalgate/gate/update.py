@@ -103,14 +103,12 @@ def plan_update(evidence: Evidence) -> Update:
 
 
 def _tidied(plan: RunPlan, new: Baseline) -> Baseline:
+    """Forget the old names of renamed cases, and in time the reasons for removed ones."""
     cases = {name: replace(case, renamed_from=None) if case.renamed_from else case for name, case in new.cases.items()}
-    accepted = []
-    for waiver in new.accepted:
-        is_of_a_removed_case = waiver.case and waiver.case not in cases
-        if not (
-            is_of_a_removed_case and plan.is_whole_suite and plan.date - waiver.date > REMOVED_CASES_KEEP_THEIR_REASON
-        ):
-            accepted.append(waiver)
+    if not plan.is_whole_suite:  # an edit changes no other line
+        return replace(new, cases=cases)
+    oldest = plan.date - REMOVED_CASES_KEEP_THEIR_REASON
+    accepted = [waiver for waiver in new.accepted if not waiver.case or waiver.case in cases or waiver.date >= oldest]
     return replace(new, cases=cases, accepted=tuple(accepted))
 
 

@@ -113,6 +113,8 @@ def group_status(evidence: Evidence, group: GroupScore, reasons: Sequence[Reason
     return "ok"
 
 
+NO_UPDATE = Update(baseline=None, changes=[])
+
 EXIT_OK = 0
 EXIT_FAILED = 1
 EXIT_TRY_AGAIN = 75  # EX_TEMPFAIL
@@ -149,11 +151,12 @@ def decide(evidence: Evidence) -> Verdict:
     overall, *others = groups
     scores = [group for group in others if group.group.kind == "score"]
     reasons = _reasons(evidence, groups)
-    update = Update(baseline=None, changes=[])
+    update = NO_UPDATE
     if plan.mode.writes_baseline and not reasons:
-        proposed = plan_update(evidence)
-        reasons = list(unnamed_drops(plan, proposed.changes))
-        update = update if reasons else proposed
+        update = plan_update(evidence)
+        reasons = list(unnamed_drops(plan, update.changes))
+    if reasons:
+        update = NO_UPDATE
     reasons.sort(key=lambda reason: get_args(BlockingVerdict).index(reason.verdict))
     name = _name(evidence, reasons)
     were_replayed = name in REMEMBERED_VERDICTS and _failures_were_replayed(evidence, scores)

@@ -6,6 +6,7 @@ This is where files and git are read for the gate, which is pure.
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any
 
@@ -54,8 +55,10 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
     """Reads the baseline and the history, and asks git."""
     settings = project.settings
     mode = MODES[request.kind]
-    meanings = _meanings(project)
-    cases = {name: _case_info(entry, meanings[name], project) for name, entry in project.suite.entries.items()}
+    meaning_of = partial(
+        _meaning, project, {name: check_source(check) for name, check in project.custom_checks.items()}
+    )
+    cases = {name: _case_info(entry, meaning_of(name), project) for name, entry in project.suite.entries.items()}
     policy = settings.policy(request.repeat)
     baseline, baseline_fault = _read_baseline(project, will_overwrite=mode.writes_baseline)
     checkout = git.checkout(project.root)
@@ -68,8 +71,10 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
         found = find_base_ref(project, request.base, request.baseline_is_overridden)
     notes += found.notes
 
+    meaning_of_the_latest = lru_cache(maxsize=1)(meaning_of)  # a case is tried against many lines in a row
+
     def digest_under(name: str, other: CaseName) -> str:
-        return fingerprint(meanings[name] | other._asdict())
+        return fingerprint(meaning_of_the_latest(name) | other._asdict())
 
     base = found.base
     if base and base.baseline:
@@ -106,13 +111,15 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
     )
 
     plan = _with_history(plan, project)
-    if mode.writes_baseline:
-        plan = replace(plan, keeps_samples="samples" not in settings.model_fields_set and is_for_an_edit(plan))
-        selected = cases_to_measure(plan)
-        covered = cases.keys() if policy.judge else {*selected, *comparable_rulings(project, plan)}
-        lacking_a_ruling = tuple(name for name, case in cases.items() if case.judged and name not in covered)
-        plan = replace(plan, selected=selected, only_for_the_judge=lacking_a_ruling)
-    return plan
+    return _with_cases_to_measure(plan, project) if mode.writes_baseline else plan
+
+
+def _with_cases_to_measure(plan: RunPlan, project: Project) -> RunPlan:
+    plan = replace(plan, keeps_samples="samples" not in project.settings.model_fields_set and is_for_an_edit(plan))
+    selected = cases_to_measure(plan)
+    covered = plan.cases.keys() if plan.policy.judge else {*selected, *comparable_rulings(project, plan)}
+    lacking_a_ruling = tuple(name for name, case in plan.cases.items() if case.judged and name not in covered)
+    return replace(plan, selected=selected, only_for_the_judge=lacking_a_ruling)
 
 
 def _with_history(plan: RunPlan, project: Project) -> RunPlan:
@@ -170,13 +177,9 @@ def comparable_rulings(project: Project, plan: RunPlan) -> dict[str, bool]:
     return comparable
 
 
-def _meanings(project: Project) -> dict[str, dict[str, Any]]:
+def _meaning(project: Project, check_sources: Mapping[str, str], name: str) -> dict[str, Any]:
     settings = project.settings
-    sources = {name: check_source(check) for name, check in project.custom_checks.items()}
-    entries = project.suite.entries
-    return {
-        name: case_meaning(entries[name].case, sources, settings.reply_field, settings.every_case) for name in entries
-    }
+    return case_meaning(project.suite.entries[name].case, check_sources, settings.reply_field, settings.every_case)
 
 
 def _case_info(entry: Entry, meaning: dict[str, Any], project: Project) -> CaseInfo:
