@@ -30,7 +30,7 @@ def answer(text):
     messages = [{"role": "user", "content": text}]
     system = os.environ.get("PROMPT", "You answer a bakery's customers.")
     if os.environ.get("ROUTER"):
-        client.messages.create(model="claude-haiku-5-5", max_tokens=100, system=system[:7], messages=messages)
+        client.messages.create(model="claude-haiku-5-5", max_tokens=5, system=system[:7], messages=messages)
     return client.messages.create(model="claude-haiku-5-5", max_tokens=100, system=system, messages=messages).content[0].text
 """
 

@@ -29,7 +29,8 @@ async def answer(request):
     system = request.get("system", "")
     prompt = system if isinstance(system, str) else "".join(block["text"] for block in system)
     prompt_tokens = len(prompt) // CHARACTERS_PER_TOKEN
-    usage = dict.fromkeys(PRICES, 0) | {"input_tokens": 20, "output_tokens": OUTPUT_TOKENS}
+    output_tokens = min(OUTPUT_TOKENS, request.get("max_tokens", OUTPUT_TOKENS))
+    usage = dict.fromkeys(PRICES, 0) | {"input_tokens": 20, "output_tokens": output_tokens}
     is_cached = not isinstance(system, str) and "cache_control" in system[-1] and prompt_tokens >= MIN_CACHED_TOKENS
     if not is_cached:
         usage["input_tokens"] += prompt_tokens
