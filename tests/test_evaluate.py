@@ -49,7 +49,7 @@ def test_the_listener_hears_each_batch_and_attempt(app):
     app.cases(rows("hours", 2))
     listener = Notetaker()
     evidence = run(app, lambda text: "ok", "update", listener)
-    assert listener.batches == [2, 8]
+    assert listener.batches == [2, 10]
     assert tuple(listener.attempts) == evidence.attempts
 
 

@@ -128,7 +128,7 @@ def test_calls_that_the_app_does_without_are_excused_and_listed(app, provider, s
 
     app.answer = {"background": background, "hedged": hedged, "fallback": fallback}[shape]
     app.cases(rows("faq", 1))
-    listed = "5 rejected calls to small" if shape == "fallback" else "5 abandoned calls to slow"
+    listed = "6 rejected calls to small" if shape == "fallback" else "6 abandoned calls to slow"
     assert f"Excused, as the app had other answers: {listed}, in faq-0." in app.record().words
     assert [app.gate().ending, app.gate(fresh=True).ending] == [("pass", 0)] * 2
 
@@ -292,7 +292,7 @@ def test_the_apps_own_chat_route_is_no_model_call(app, provider, monkeypatch):
     app.cases(rows("faq", 2))
     run = app.record()
     assert run.usage == (0, 0, 0)
-    assert len(provider.questions) == 10
+    assert len(provider.questions) == 12
     assert "replay_hosts" not in run.words
 
 

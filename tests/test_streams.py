@@ -33,7 +33,7 @@ def test_the_app_gets_the_first_piece_before_the_last_is_sent_and_the_whole_is_r
                 yield piece
 
     app.answer = answer
-    assert app.record().usage == (5, 0, 500)
+    assert app.record().usage == (6, 0, 600)
     assert app.gate().usage == (0, 1, 0)
 
 

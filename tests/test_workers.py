@@ -62,7 +62,7 @@ def test_workers_store_and_replay(project, provider):
     project.calls(provider)
     project.settings(concurrency=1)
     project.cases(rows("hours", 4))
-    assert project.record("-n2").usage == (20, 0, 2000)
+    assert project.record("-n2").usage == (24, 0, 2400)
     assert project.gate().usage == project.gate("-n2").usage == (0, 4, 0)
 
 
