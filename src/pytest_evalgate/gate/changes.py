@@ -37,7 +37,9 @@ def compare(old: Baseline, new: Baseline) -> list[ScoreShift]:
     """Only cases that both measured count, so that adding hard ones lowers nothing."""
     same = {name for name, case in new.cases.items() if name in old.cases and old.cases[name].digest == case.digest}
     moves: dict[Group, list[CaseMove]] = defaultdict(list)
-    for group in _comparable_groups(old, new):
+    for group in new.values:
+        if group not in old.values or _has_another_judge(group, old, new):
+            continue
         for name, values in new.values[group].items():
             if name in same and name in old.values[group]:
                 must_pass = group.kind != "score" and new.is_critical(name)
@@ -56,12 +58,9 @@ def compare(old: Baseline, new: Baseline) -> list[ScoreShift]:
     return shifts
 
 
-def _comparable_groups(old: Baseline, new: Baseline) -> list[Group]:
-    return [
-        group
-        for group in new.values
-        if group in old.values and (group != JUDGED or old.policy.judge == new.policy.judge)
-    ]
+def _has_another_judge(group: Group, old: Baseline, new: Baseline) -> bool:
+    """Two judges' rates can't be compared."""
+    return group == JUDGED and old.policy.judge != new.policy.judge
 
 
 def own_noise(baseline: Baseline) -> list[ScoreShift]:
@@ -78,21 +77,20 @@ def scores_to_keep(old: Baseline, new: Baseline, shifts: Sequence[ScoreShift]) -
     """The scores whose new values may not take the old ones' place without a reason. Categories go with the suite."""
     kept = set()
     for shift in shifts:
-        if shift.group.kind == "category":
-            continue
-        if has_fallen(
-            [other for other in shifts if other.group.kind != "score"] if shift.group == OVERALL else [shift]
-        ):
-            may_replace = False
-        elif new.policy.samples > old.policy.samples:
-            may_replace = True
-        elif old.varies_in(shift.group) or new.varies_in(shift.group):
-            may_replace = -shift.drop > shift.noise
-        else:
-            may_replace = shift.drop <= 0
-        if not may_replace:
+        is_a_category = shift.group.kind == "category"
+        if has_fallen([shift]):
+            kept.add(OVERALL if is_a_category else shift.group)
+        elif not is_a_category and not _is_worth_recording(shift, old, new):
             kept.add(shift.group)
     return kept
+
+
+def _is_worth_recording(shift: ScoreShift, old: Baseline, new: Baseline) -> bool:
+    if new.policy.samples > old.policy.samples:
+        return True
+    if old.varies_in(shift.group) or new.varies_in(shift.group):
+        return -shift.drop > shift.noise
+    return shift.drop <= 0
 
 
 def baseline_changes(old: Baseline, new: Baseline) -> list[Change]:
@@ -197,7 +195,7 @@ def _lower_than_what_they_replace(
     """
     edited = set(_edited(old, new))
     for group, values in new.values.items():
-        if group == OVERALL or (group == JUDGED and old.policy.judge != new.policy.judge):
+        if group == OVERALL or _has_another_judge(group, old, new):
             continue
         score = group.name if group.kind == "score" else ""
         predecessors = _values_before(group, old, new)
@@ -226,7 +224,7 @@ def _values_before(group: Group, old: Baseline, new: Baseline) -> dict[str, Valu
 
 
 def _ended_scores(old: Baseline, new: Baseline) -> Iterator[Change]:
-    """Editing its cases took the reason. This says what else that did."""
+    """These need no reason of their own, since taking a score off its cases is an edit that needs one."""
     for group, values in old.values.items():
         if group.kind == "score" and group not in new.values:
             yield Change(f"{group.label} was at {float(mean_score(values.values())):.1f}, and is no longer gated")
