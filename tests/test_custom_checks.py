@@ -5,8 +5,8 @@ import runpy
 import sys
 
 import pytest
-
 from pytest_evalgate.project.check_source import check_source
+
 from pytest_evalgate.project.digest import fingerprint
 
 CHECKS = """

@@ -1,7 +1,7 @@
 """Turn LLM eval cases into pytest tests that block a bad merge.
 
-The public names are `Case`, `Reply` and `ToolCall`, with the two hooks in `hookspecs.py`. Everything else is internal.
-docs/architecture.md is the guide to the packages.
+The public names are `Case`, `Reply`, `ToolCall` and `EvalgateFixture`, with the two hooks in `hookspecs.py`. Everything
+else is internal. docs/architecture.md is the guide to the packages.
 """
 
 from importlib import import_module
@@ -10,10 +10,16 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pytest_evalgate.project.case import Case
     from pytest_evalgate.project.reply import Reply, ToolCall
+    from pytest_evalgate.runner.recording import EvalgateFixture
 
-__all__ = ["Case", "Reply", "ToolCall"]
+__all__ = ["Case", "EvalgateFixture", "Reply", "ToolCall"]
 
-_MODULE_OF = {"Case": "project.case", "Reply": "project.reply", "ToolCall": "project.reply"}
+_MODULE_OF = {
+    "Case": "project.case",
+    "EvalgateFixture": "runner.recording",
+    "Reply": "project.reply",
+    "ToolCall": "project.reply",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -9,6 +9,7 @@ import argparse
 import pytest
 
 from pytest_evalgate import hookspecs
+from pytest_evalgate.pytest_plugin.which_tests import MARKER, WHICH_TESTS, WhichTests
 
 _SWITCHES = {
     "--evalgate": "run ordinary tests, then every case, and judge the result against the baseline",
@@ -61,6 +62,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"{MARKER}(category, critical, ...): the fields of an eval case that is a test")
+    config.stash[WHICH_TESTS] = WhichTests()
+    config.pluginmanager.register(config.stash[WHICH_TESTS], "evalgate-which-tests")
     if config.option.help:
         return
     given = [name for name in (*_SWITCHES, *_OPTIONS_WITH_A_VALUE, _COVERAGE) if config.getoption(name) is not None]

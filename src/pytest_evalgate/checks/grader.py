@@ -47,11 +47,7 @@ class CustomCheck:
         return self._function(*positional, **by_name)
 
     def score(self, reply: Reply, argument: Any, case: Case) -> float:
-        value = self._call(reply, argument, case)
-        if not isinstance(value, Real | Decimal) or not 0 <= float(value) <= 1 + ROUNDING_ERROR:
-            returned = excerpt(repr(value), 80)
-            raise CheckError(f"the score '{self._name}' returned {returned}. Return a number from 0 to 1.")
-        return round(float(value), PLACES)
+        return valid_score(self._name, self._call(reply, argument, case))
 
     def failure(self, reply: Reply, argument: Any, case: Case) -> str | None:
         try:
@@ -68,6 +64,12 @@ class CustomCheck:
         if not result:
             return f"checks.{self._name}: returned False for {quote(argument)}"
         return None
+
+
+def valid_score(name: str, value: Any) -> float:
+    if not isinstance(value, Real | Decimal) or not 0 <= float(value) <= 1 + ROUNDING_ERROR:
+        raise CheckError(f"the score '{name}' is {excerpt(repr(value), 80)}. Give a number from 0 to 1.")
+    return round(float(value), PLACES)
 
 
 def _code_of(function: Any) -> CodeType | None:

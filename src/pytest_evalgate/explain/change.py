@@ -15,7 +15,7 @@ from pytest_evalgate.explain.sampler import Variant, apply_splices, as_bytes, as
 from pytest_evalgate.explain.sentences import is_prose
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.matching.json_values import value_at
-from pytest_evalgate.project.locate import parse_table, relative_name
+from pytest_evalgate.project.locate import parse_table
 from pytest_evalgate.project.project import Project
 from pytest_evalgate.store import git
 from pytest_evalgate.store.git import Base, github_base
@@ -94,13 +94,13 @@ def starts_to_try(project: Project, plan: RunPlan, base_ref: str | None, opened:
 
 
 def read_change(project: Project, commit: str, opened: Collection[str] = ()) -> FileChanges:
-    """Without the cases, the baseline and `[tool.evalgate]`. An untracked file counts if the app has read it."""
-    fixed = {relative_name(path, project.root) for path in (*project.suite.files, project.baseline_path)}
-    changed = {file.name: file for file in git.changed_files(project.root, commit) if file.name not in fixed}
-    for name in git.untracked_files(project.root) - fixed:
+    """Without the suite's files and `[tool.evalgate]`. An untracked file counts if the app has read it."""
+    changed = {file.name: file for file in git.changed_files(project.root, commit)}
+    for name in git.untracked_files(project.root):
         is_a_link = (project.root / name).is_symlink()
         if name in opened or is_a_link:
             changed.setdefault(name, git.ChangedFile(name, name, is_only_text=not is_a_link))
+    changed = {name: file for name, file in changed.items() if not project.is_part_of_the_suite(name)}
     if len(changed) > MAX_CHANGED_FILES:
         raise UsageError(f"{len(changed):,} files have changed, and its limit is {MAX_CHANGED_FILES:,}")
 

@@ -48,15 +48,18 @@ def named_files(project: Project, written: Iterable[str], current_folder: Path) 
             [it for it in sorted(path.rglob("*")) if it.is_file() and is_prose(it.name)] if path.is_dir() else [path]
         )
         names += [relative_name(file, root) for file in paths]
+    for name in filter(project.is_part_of_the_suite, names):
+        raise UsageError(f"--evalgate-coverage: {name} is part of the cases, which coverage never edits.")
     return names
 
 
 def prompts_among(opened: Collection[str], project: Project) -> list[str]:
     """The tracked text files among these, without the code, the cases and the settings."""
     tracked = git.tracked_files(project.root)
-    ours = {relative_name(path, project.root) for path in (*project.suite.files, project.baseline_path)}
     prompts = []
-    for name in sorted(set(opened) - ours - {"pyproject.toml"}):
+    for name in sorted(set(opened) - {"pyproject.toml"}):
+        if project.is_part_of_the_suite(name):
+            continue
         is_text = is_prose(name) or name.lower().endswith(DATA_SUFFIXES)
         if is_text and (name in tracked or not tracked) and (project.root / name).is_file():
             prompts.append(name)
@@ -159,7 +162,11 @@ def measure_coverage(
 
 def _try_unchanged(plan: RunPlan, controls: Controls) -> None:
     """Make sure that some case passes in the copy. That also shows which files the app opens."""
-    attempts = controls.probe({name: plan.cases[name].category for name in sorted(plan.selected)})
+    kinds = {}
+    for name in sorted(plan.selected):  # each test function may reach another prompt
+        case = plan.cases[name]
+        kinds[name] = name.partition("[")[0] if case.is_a_test else case.category
+    attempts = controls.probe(kinds)
     if attempts and all(attempt.outcome == Outcome.ERROR for attempt in attempts):
         raise UsageError(f"coverage can't run, as the app fails in a copy of the project: {attempts[0].problems[0]}")
     if not controls.usable(plan.selected):

@@ -27,7 +27,10 @@ class CaseClues(NamedTuple):
 
 
 def clues_of(project: Project, name: str) -> CaseClues:
-    case = project.suite.entries[name].case
+    entry = project.suite.entries[name]
+    case = entry.case
+    if entry.code:  # its syntax has the strings that it asks and looks for
+        return CaseClues(words_in(f"{name} {entry.code()}".replace("_", " ")), (), ())
     required: list[str] = []
     forbidden: list[str] = []
     for checks in filter(None, (case, *case.checked_turns, project.settings.every_case)):

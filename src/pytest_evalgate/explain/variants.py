@@ -56,7 +56,7 @@ class VariantRunner:
         allowance: Allowance,
         show_progress: Callable[[str], None],
     ) -> None:
-        if isinstance(project.settings.target, UrlTarget):
+        if isinstance(project.settings.target, UrlTarget) and not project.suite.has_tests:
             raise UsageError("the target is a URL, so no edit to these files would reach the app.")
         self.opened: set[str] = set()  # the project's files that the app has read
         self.out_of_reach: set[str] = set()  # edited files that it read from the user's own folder all the same
@@ -146,7 +146,7 @@ class VariantRunner:
     def _most_at_once(self) -> int:
         settings = self._project.settings
         # Processes can't see what the others spend, and a fixture may take a port or a database for itself.
-        if self._allowance.tokens is not None or settings.target is None:
+        if self._allowance.tokens is not None or settings.target is None or self._project.suite.has_tests:
             return 1
         waits = self.effort.tokens or any(case.cost or case.tokens for case in self._plan.recorded.values())
         copies_that_fit = MAX_BYTES // max(self._original.size, 1)

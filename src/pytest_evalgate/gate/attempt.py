@@ -93,6 +93,7 @@ class Call:
     billing: Billing | None = None
     seconds_saved: float | None = None  # by replaying it, if the cache knows
     has_tools: bool = False  # the request offered one, or the response called one
+    of_a_fixture: bool = False  # one that outlives an attempt made it
 
     @property
     def asked_for(self) -> str:
@@ -134,6 +135,7 @@ class Trace:
     tool_calls: tuple[TracedToolCall, ...] = ()
     data: str = ""  # Reply.data as JSON text
     traceback: str = ""
+    input: str = ""  # as a test function recorded it
 
 
 @dataclass(frozen=True, slots=True)

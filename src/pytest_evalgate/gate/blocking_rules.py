@@ -14,12 +14,16 @@ from pytest_evalgate.gate.edits import Change
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.hidden_errors import HiddenError, may_hide_an_error
 from pytest_evalgate.gate.plan import EarlierFailure, RunPlan, estimate
-from pytest_evalgate.gate.policy import CLEARING_ATTEMPTS, Group
+from pytest_evalgate.gate.policy import CLEARING_ATTEMPTS, JUDGED, Group
 from pytest_evalgate.gate.run_cost import change_in_run
 from pytest_evalgate.gate.scores import GroupScore
 from pytest_evalgate.util.wording import count, first_few, shell_word, unique
 
 MAX_IDS_IN_A_COMMAND = 8
+VARYING_ROWS = (
+    "If you edited no test, make the tests' rows fixed (no date or random value), and have git ignore the files that "
+    "they write."
+)
 
 # In order of precedence.
 BlockingVerdict = Literal[
@@ -97,9 +101,12 @@ def _against_baseline(plan: RunPlan) -> Iterator[Reason]:
 def _unrecorded_edits(plan: RunPlan) -> Iterator[Reason]:
     needs_a_reason = any(edit.lowers_bar for edit in plan.edits)
     command = accept_command(plan) if needs_a_reason else update_command(plan)
+    record_it = "If you meant that, record it:"
+    if needs_a_reason and any(case.is_a_test for case in plan.cases.values()):
+        record_it = f"{VARYING_ROWS} {record_it}"
     for edit in plan.edits:
         if edit.cases and (edit.lowers_bar or not plan.mode.writes_baseline):
-            yield Reason("suite-changed", "suite", edit.describe(), "If you meant that, record it:", command)
+            yield Reason("suite-changed", "suite", edit.describe(), record_it, command)
         elif edit.lowers_bar:
             fix = "Undo that in the settings or on the command line. If you meant it, record the new settings:"
             yield Reason("policy-loosened", "policy", edit.describe(), fix, command)
@@ -147,7 +154,8 @@ def gap_reasons(evidence: Evidence) -> Iterator[Reason]:
 
     plan = evidence.plan
     if plan.needs_whole_suite and not plan.mode.uses_baseline:
-        message = f"only {len(plan.selected):,} of {len(plan.cases):,} cases are selected: this is no merge verdict"
+        of_all = f" of {len(plan.cases):,}" if plan.has_every_case else ""
+        message = f"only {len(plan.selected):,}{of_all} cases are selected: this is no merge verdict"
         yield Reason("incomplete", "narrowed", message, "In CI, run --evalgate on the whole suite.")
 
 
@@ -194,7 +202,8 @@ def _errors(evidence: Evidence) -> Iterator[Reason]:
         how_many = "all" if len(causes) == 1 else "such as"
         message += f", {how_many}: {commonest.splitlines()[0]}"
     fix = RUN_AGAIN
-    if any(attempt.traceback for attempt in errors) and len(errors) < len(evidence.attempts):
+    ran_on_threads = [attempt for attempt in errors if not evidence.plan.cases[attempt.case].is_a_test]
+    if any(attempt.traceback for attempt in ran_on_threads) and len(errors) < len(evidence.attempts):
         fix += " If the app can't serve several threads at once, try --evalgate-concurrency=1."
     yield Reason("incomplete", "errors", message, fix)
 
@@ -232,6 +241,8 @@ def result_reasons(evidence: Evidence, groups: Sequence[GroupScore], ran_to_its_
         if group.group.kind == "category" and evidence.failed_critical_cases:
             yield from _critical_failures(evidence, group)
 
+    if ran_to_its_end:
+        yield from _limits_of_nothing(evidence)
     if plan.mode.writes_baseline:
         yield from _unexplained_crashes(evidence)
         if not plan.is_whole_suite:
@@ -254,6 +265,17 @@ def result_reasons(evidence: Evidence, groups: Sequence[GroupScore], ran_to_its_
     yield from proven
     if ran_to_its_end and not proven:  # so only the budget can have stopped the sampling
         yield from map(_left_unproven, unproven)
+
+
+def _limits_of_nothing(evidence: Evidence) -> Iterator[Reason]:
+    """A misspelt score would have no limit. With test functions, that can't be seen before they have run."""
+    policy = evidence.plan.policy
+    limited = {*policy.score, *([JUDGED.name] if policy.judge else [])}
+    for name in evidence.plan.cases if limited else ():
+        limited.difference_update(evidence.scores_of(name))
+    for score in sorted(limited):
+        message = f"the settings limit the {Group('score', score).label}, which no case gives"
+        yield Reason("incomplete", "no-score", message, "Correct the score's name, or remove its limit.")
 
 
 def _over_max_cost_rise(evidence: Evidence) -> Iterator[Reason]:

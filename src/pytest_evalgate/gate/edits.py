@@ -53,6 +53,7 @@ QUARANTINED = Change("quarantined", "quarantined")
 RELEASED = Change("lifted the quarantine of")
 MARKED = Change("marked as critical")
 UNRULED = Change("the judge's rulings are new for")
+UNSCORED = Change("a score is no longer recorded by", "edited")
 UNMARKED = Change("took `critical` off", "not-critical")
 CASE_CHANGES = (
     ADDED,
@@ -66,6 +67,7 @@ CASE_CHANGES = (
     MARKED,
     UNMARKED,
     UNRULED,
+    UNSCORED,
 )
 
 
@@ -89,6 +91,8 @@ def _changes_to(old: CaseBaseline, new: CaseIdentity, old_policy: Policy, policy
         old_policy.judge != policy.judge or JUDGED.name not in (old.scores or ())
     ):
         yield UNRULED
+    elif set(old.scores or ()) - set(new.scores or ()) - (set() if policy.judge else {JUDGED.name}):
+        yield UNSCORED
     if old.renamed_from:
         yield RENAMED
     if new.marked_critical != old.marked_critical:

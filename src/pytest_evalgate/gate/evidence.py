@@ -12,7 +12,7 @@ from itertools import chain
 from operator import attrgetter
 
 from pytest_evalgate.gate.attempt import Attempt, Call, Outcome, Price
-from pytest_evalgate.gate.hidden_errors import AttemptId, HiddenError, find_hidden_errors
+from pytest_evalgate.gate.hidden_errors import AttemptId, HiddenError, find_hidden_errors, scores_given
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.policy import CLEARING_ATTEMPTS, most_rounds
 from pytest_evalgate.gate.statistics import Tally, tally_of
@@ -136,6 +136,16 @@ class Evidence:
         for name in self.lone_failures:
             tallies[name] = tallies[name]._replace(passes=tallies[name].passes + 1, failures=0)
         return tallies
+
+    def scores_of(self, name: str) -> Sequence[str]:
+        """The named scores that the case counts in. A gate run holds a test function to those in the baseline."""
+        case = self.plan.cases[name]
+        attempts = self.by_case.get(name)
+        if not case.is_a_test or not attempts or self.plan.mode.judges_commit:
+            return case.scores
+        given = scores_given(self.plan, attempts)
+        may_drop_some = self.plan.accept and any(attempt.outcome == Outcome.PASS for attempt in attempts)
+        return sorted(given if may_drop_some else given.union(case.scores))
 
     def values_of(self, name: str, score: str) -> list[float]:
         """What the case's attempts gave a named score. An error gives nothing."""

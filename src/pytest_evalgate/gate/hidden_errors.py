@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pytest_evalgate.gate.attempt import Attempt, Call, Outcome, model_calls, models_asked
 from pytest_evalgate.gate.plan import RunPlan
+from pytest_evalgate.gate.policy import JUDGED
 from pytest_evalgate.util.wording import count, first_few
 
 AttemptsByCase = Mapping[str, Sequence[Attempt]]
@@ -44,7 +45,35 @@ NO_TOOLS = HiddenError(
 
 def find_hidden_errors(plan: RunPlan, by_case: AttemptsByCase, calls: Sequence[Call]) -> dict[AttemptId, HiddenError]:
     """`calls` are all of the app's, with those that belong to no attempt."""
-    calls = model_calls(calls)
+    return _missing_scores(plan, by_case) | _missing_calls(plan, by_case, model_calls(calls))
+
+
+def scores_given(plan: RunPlan, attempts: Sequence[Attempt]) -> set[str]:
+    """The names of the scores that these attempts recorded. Rulings are a score only if they count."""
+    given = {score for attempt in attempts for score in attempt.scores or ()}
+    return given if plan.policy.judge else given - {JUDGED.name}
+
+
+def _missing_scores(plan: RunPlan, by_case: AttemptsByCase) -> dict[AttemptId, HiddenError]:
+    """A test function that passes without its score may have left out the very step that the score is about."""
+    found = {}
+    for name, attempts in by_case.items():
+        case = plan.cases[name]
+        if not case.is_a_test:
+            continue
+        expected = set() if plan.mode.judges_commit else scores_given(plan, attempts)
+        if not plan.accept:
+            expected.update(case.scores, [JUDGED.name] if case.gives_its_own_ruling else [])
+        for attempt in attempts:
+            missing = sorted(expected.difference(attempt.scores or ()))
+            if missing and attempt.outcome == Outcome.PASS:
+                what = "its ruling" if missing[0] == JUDGED.name else f"the score '{missing[0]}'"
+                fix = "Have it record that whenever it passes. If it is never to do so again, say why:"
+                found[name, attempt.number] = HiddenError("no-score", f"a test passed without recording {what}", fix)
+    return found
+
+
+def _missing_calls(plan: RunPlan, by_case: AttemptsByCase, calls: Sequence[Call]) -> dict[AttemptId, HiddenError]:
     if not calls and not plan.baseline_needs_a_model:
         return {}
     vanished = _vanished_models(plan, by_case, calls)
@@ -54,12 +83,13 @@ def find_hidden_errors(plan: RunPlan, by_case: AttemptsByCase, calls: Sequence[C
         for attempt in attempts:
             if attempt.outcome == Outcome.ERROR:
                 continue
-            error = _repeats_a_cached_reply(attempt, attempts) or fewer_calls_than_recorded(plan, attempt)
+            error = _repeats_a_cached_reply(plan, attempt, attempts) or fewer_calls_than_recorded(plan, attempt)
             if error is None and not calls and _needed_some_call(plan, attempt):
                 error = NO_CALL
             if error is None and has_no_tools and attempt.bans_tools_by_its_calls and attempt.outcome == Outcome.PASS:
                 error = NO_TOOLS
-            error = error or vanished.get(name)
+            if error is None and not _stopped_early(plan, attempt):
+                error = vanished.get(name)
             if error:
                 found[name, attempt.number] = error
     return found
@@ -70,13 +100,21 @@ def _is_held_to_recorded_calls(plan: RunPlan) -> bool:
     return not plan.accept and not plan.target_is_overridden
 
 
-def _repeats_a_cached_reply(attempt: Attempt, same_case: Sequence[Attempt]) -> HiddenError | None:
-    if model_calls(attempt.calls) or not attempt.reply:
+def _stopped_early(plan: RunPlan, attempt: Attempt) -> bool:
+    """A test function stops at its first failed assert, which may come before it asks its own judge."""
+    return plan.cases[attempt.case].is_a_test and attempt.outcome == Outcome.FAIL
+
+
+def _repeats_a_cached_reply(plan: RunPlan, attempt: Attempt, same_case: Sequence[Attempt]) -> HiddenError | None:
+    if model_calls(attempt.calls):
         return None
     # In any order, since repeats run at the same time.
-    if any(other.answers and other.reply == attempt.reply for other in same_case):
-        return APPS_OWN_CACHE
-    return None
+    live_replies = [other.reply for other in same_case if other.answers]
+    if attempt.reply:
+        return APPS_OWN_CACHE if attempt.reply in live_replies else None
+    # We see a test function's reply only in its model calls, unless it records one.
+    is_a_passing_test = plan.cases[attempt.case].is_a_test and attempt.outcome == Outcome.PASS
+    return APPS_OWN_CACHE if is_a_passing_test and live_replies else None
 
 
 def fewer_calls_than_recorded(plan: RunPlan, attempt: Attempt) -> HiddenError | None:
@@ -142,5 +180,5 @@ def may_hide_an_error(plan: RunPlan, attempt: Attempt) -> bool:
         return plan.baseline_needs_a_model
     if fewer_calls_than_recorded(plan, attempt):
         return True
-    recorded = plan.recorded.get(attempt.case)
+    recorded = None if _stopped_early(plan, attempt) else plan.recorded.get(attempt.case)
     return recorded is not None and not models_asked([attempt]).issuperset(recorded.always_asked)

@@ -41,7 +41,8 @@ def _measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
         attempts = evidence.by_case[name]
         if case.critical:  # attempts that cleared a slip would only change its line
             tally = tally._replace(passes=min(tally.passes, evidence.plan.repeat))
-        rulings = len(attempts) if JUDGED.name in case.scores else 1
+        scores = evidence.scores_of(name)
+        rulings = len(attempts) if JUDGED.name in scores else 1
         own_tokens = sum(attempt.tokens for attempt in attempts) / len(attempts)
         measured[name] = CaseBaseline(
             category=case.category,
@@ -58,7 +59,7 @@ def _measured_cases(evidence: Evidence) -> dict[str, CaseBaseline]:
             marked_critical=case.marked_critical,
             cost=_as_recorded(costs[name]),
             has_checks=case.has_checks,
-            scores={score: _recorded_score(evidence.values_of(name, score)) for score in case.scores} or None,
+            scores={score: _recorded_score(evidence.values_of(name, score)) for score in scores} or None,
         )
     return measured
 

@@ -72,6 +72,8 @@ class CaseInfo:
     marked_critical: bool = False  # by its own `critical` field
     turns: tuple[str, ...] = ()  # of a conversation
     content: str = ""  # of a critical case: its digest without its id and category
+    is_a_test: bool = False  # a test function, whose `scores` are those that the baseline has
+    gives_its_own_ruling: bool = False  # as it did when the baseline was recorded
 
 
 @dataclass(frozen=True)
@@ -157,6 +159,7 @@ class RunPlan:
     command_options: tuple[str, ...] = ()  # those that choose its baseline and its target
     folder: str = ""  # the project's root, from the top of the repository
     notes: tuple[str, ...] = ()
+    has_every_case: bool = True  # not if pytest was told to collect only some of the test functions
 
     @cached_property
     def mode(self) -> Mode:
@@ -170,7 +173,7 @@ class RunPlan:
 
     @property
     def is_whole_suite(self) -> bool:
-        return len(self.selected) == len(self.cases)
+        return self.has_every_case and len(self.selected) == len(self.cases)
 
     @property
     def baseline_models(self) -> dict[str, ModelUse]:

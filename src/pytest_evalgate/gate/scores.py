@@ -98,7 +98,7 @@ def group_scores(evidence: Evidence) -> list[GroupScore]:
         by_category[plan.cases[name].category].append(name)
     by_score = defaultdict(list)
     for name in names:
-        for score in plan.cases[name].scores:
+        for score in evidence.scores_of(name):
             by_score[score].append(name)
 
     passes = _Scorer(evidence, {name: _passes_of(evidence, name) for name in checked})

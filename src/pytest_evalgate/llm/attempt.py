@@ -62,6 +62,10 @@ class AttemptTimer:
             now = self._paused_since if self._pauses else self._clock()
             return now - self._started - self._paused_total
 
+    @property
+    def is_paused(self) -> bool:
+        return self._pauses > 0
+
     def is_past(self, timeout: float) -> bool:
         return self.seconds - self._excused_total > timeout
 
@@ -360,8 +364,11 @@ class Caller(NamedTuple):
 _caller: ContextVar[Caller | None] = ContextVar("evalgate_caller", default=None)
 
 
+_sole_callers: list[Caller] = []
+
+
 def current_caller() -> Caller | None:
-    caller = _caller.get()
+    caller = _sole_callers[-1] if _sole_callers else _caller.get()
     if caller is None or caller.process_id != os.getpid():  # a forked child has only a dead copy of the state
         return None
     return caller
@@ -377,6 +384,16 @@ def working_for(state: AttemptState, role: Role = Role.APP) -> Iterator[None]:
     finally:
         state.threads.remove(thread)
         _caller.reset(token)
+
+
+@contextmanager
+def whole_process_working_for(state: AttemptState) -> Iterator[None]:
+    """For an attempt that runs alone. A context variable would miss raw threads, and tasks that outlive an attempt."""
+    _sole_callers.append(Caller(state, Role.APP, os.getpid()))
+    try:
+        yield
+    finally:
+        _sole_callers.pop()
 
 
 def for_current_caller(function: Callable[..., Any]) -> Callable[..., Any]:

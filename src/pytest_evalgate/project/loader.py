@@ -8,8 +8,10 @@ import datetime
 import glob
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,6 +54,7 @@ class Entry(NamedTuple):
     file: str  # relative to the project's root
     line: int
     critical: bool  # today: a quarantined case is not
+    code: Callable[[], str] | None = None  # of a test function: describes it, for its digest
 
     @property
     def where(self) -> str:
@@ -67,6 +70,16 @@ class Suite:
     notes: list[str]
     problems: list[str]  # a suite with any can't be run
     labels: set[str]  # every category and tag, also those of the cases that have a problem
+    test_files: Sequence[Path] = ()  # the case files whose test functions only pytest can collect
+    is_whole: bool = True  # not if pytest left some of those out
+
+    @property
+    def all_files(self) -> list[Path]:
+        return [*self.files, *self.test_files]
+
+    @cached_property
+    def has_tests(self) -> bool:
+        return any(entry.code for entry in self.entries.values())
 
 
 def load_suite(root: Path, settings: Settings, today: datetime.date) -> Suite:
@@ -87,7 +100,9 @@ def read_suite(root: Path, settings: Settings, today: datetime.date) -> Suite:
     entries: dict[str, Entry] = {}
     entries_by_file = {}
     notes = []
-    for path in locate.case_files(root, settings.cases):
+    case_files = locate.case_files(root, settings.cases)
+    test_files = list(filter(locate.is_python, case_files))
+    for path in filterfalse(locate.is_python, case_files):
         name = locate.relative_name(path, root)
         reader = CaseFileReader(path, settings.renaming)
         file_entries, file_problems = _load_file(reader, name, settings, today, labels)
@@ -105,13 +120,38 @@ def read_suite(root: Path, settings: Settings, today: datetime.date) -> Suite:
 
     every_line_was_read = not problems
     problems += _misspelt_categories(settings, entries)
-    if every_line_was_read:  # otherwise, what seems absent may be on a bad line
+    if every_line_was_read and not test_files:  # otherwise, what seems absent may be on a bad line, or in a test
         problems += _absences(root, settings, entries)
 
     unread = _unread_files(root, settings)
     if settings.cases == locate.DEFAULT_PATTERNS:  # with patterns of their own, users may mean to leave a file out
         problems += unread
-    return Suite(entries, entries_by_file, notes + unread, problems, labels)
+    return Suite(entries, entries_by_file, notes + unread, problems, labels, test_files)
+
+
+def entry_for_a_test(
+    name: str, fields: dict[str, Any], line: int, code: Callable[[], str], settings: Settings, today: datetime.date
+) -> Entry:
+    """`name` is the test's id, and `fields` are those of a case."""
+    file = name.partition("::")[0]
+    try:
+        case = _case_from(without_nulls(fields))
+        _check_markers(case, settings)
+        _check_quarantine(case, today)
+    except UsageError as error:
+        raise UsageError(*(f"{file}:{line}: {problem}" for problem in error.problems)) from None
+    return Entry(case.model_copy(update={"id": name}), file, line, _is_critical(case, settings, today), code)
+
+
+def with_tests(suite: Suite, tests: Sequence[Entry], is_whole: bool, root: Path, settings: Settings) -> Suite:
+    """The suite with the test functions that pytest collected. Only now can it be checked as a whole."""
+    entries = suite.entries | {entry.case.id: entry for entry in tests}
+    problems = list(_misspelt_categories(settings, entries))
+    if is_whole:
+        problems += _absences(root, settings, entries)
+    if problems:
+        raise UsageError(*problems)
+    return replace(suite, entries=entries, is_whole=is_whole)
 
 
 def _renaming_problems(settings: Settings) -> Iterator[str]:
@@ -157,12 +197,16 @@ def _validate(fields: dict[str, Any], settings: Settings) -> Case:
         fields = _without_nulls(fields)
     if "id" not in fields:
         fields["id"] = _derived_id(fields)
-    try:
-        case = Case.model_validate(fields)
-    except ValidationError as error:
-        raise UsageError(*explain(error, _KNOWN_NAMES, _HINTS)) from None
+    case = _case_from(fields)
     settings.refuse_if_unmeasured(case)
     return case
+
+
+def _case_from(fields: dict[str, Any]) -> Case:
+    try:
+        return Case.model_validate(fields)
+    except ValidationError as error:
+        raise UsageError(*explain(error, _KNOWN_NAMES, _HINTS)) from None
 
 
 def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
@@ -257,12 +301,8 @@ def _absences(root: Path, settings: Settings, entries: Mapping[str, Entry]) -> I
         if not locate.case_files(root, [pattern]):
             yield f"pyproject.toml: no file matches the `cases` pattern '{pattern}'. Correct or remove it."
 
-    scores = {name for entry in entries.values() for name in settings.scores_of(entry.case)}
-    for name in sorted(settings.score.keys() - scores):
-        yield f"pyproject.toml: no case has the score '{name}'.{did_you_mean(name, scores)}"
-    if settings.counting_judge and not any(settings.rubric_of(entry.case) for entry in entries.values()):
-        yield "pyproject.toml: max_judged_drop limits nothing, as no case has a rubric. Add one, or remove it."
-
+    if not any(entry.code for entry in entries.values()):  # what a test records is known only once it has run
+        yield from _limits_of_nothing(settings, entries)
     categories = {entry.case.category for entry in entries.values()}
     with_a_critical_case = {entry.case.category for entry in entries.values() if entry.critical}
     for name in unique([*settings.critical, *settings.category]):
@@ -271,6 +311,14 @@ def _absences(root: Path, settings: Settings, entries: Mapping[str, Entry]) -> I
             yield f"pyproject.toml: no case has the category '{name}'.{hint}"
         elif name in settings.critical and name not in with_a_critical_case:
             yield f"pyproject.toml: every case of the critical '{name}' is in quarantine. Keep at least one out of it."
+
+
+def _limits_of_nothing(settings: Settings, entries: Mapping[str, Entry]) -> Iterator[str]:
+    scores = {name for entry in entries.values() for name in settings.scores_of(entry.case)}
+    for name in sorted(settings.score.keys() - scores):
+        yield f"pyproject.toml: no case has the score '{name}'.{did_you_mean(name, scores)}"
+    if settings.counting_judge and not any(settings.rubric_of(entry.case) for entry in entries.values()):
+        yield "pyproject.toml: max_judged_drop limits nothing, as no case has a rubric. Add one, or remove it."
 
 
 def _unread_files(root: Path, settings: Settings) -> list[str]:

@@ -68,7 +68,9 @@ def case_files(root: Path, patterns: Iterable[str]) -> list[Path]:
     found = set()
     for pattern in patterns:
         for path in root.glob(re.sub(r"\.[a-zA-Z]+$", _in_any_letter_case, pattern)):
-            if not path.is_dir() and not path.name.startswith(SIDE_FILE_PREFIXES) and not _is_a_baseline(path):
+            is_a_side_file = path.name.startswith(SIDE_FILE_PREFIXES) or path.name in ("conftest.py", "__init__.py")
+            is_a_side_file |= is_python(path) and not is_python(pattern)  # `evals/*` never makes cases of tests
+            if not path.is_dir() and not is_a_side_file and not _is_a_baseline(path):
                 found.add(Path(os.path.normpath(path)))
     return sorted(found)
 
@@ -109,7 +111,7 @@ def _has_no_wildcard(part: str) -> bool:
 def unread_files(root: Path, patterns: Sequence[str], field_groups: Sequence[Iterable[str]]) -> list[Path]:
     """Files beside the suite that match no pattern, yet name a field from each group, as a case would."""
     beside: set[Path] = set()
-    for folder in eval_folders(root, patterns):
+    for folder in eval_folders(root, [pattern for pattern in patterns if not is_python(pattern)]):
         if folder == root:
             beside.update(folder.glob("*"))
         else:
@@ -142,3 +144,22 @@ def relative_name(path: Path, root: Path) -> str:
         return Path(os.path.relpath(path, root)).as_posix()
     except ValueError:  # on Windows, it is on another drive
         return path.as_posix()
+
+
+def is_python(path_or_pattern: Path | str) -> bool:
+    return str(path_or_pattern).endswith(".py")
+
+
+def written_patterns(location: ProjectLocation) -> list[str]:
+    """`cases` from the table itself, as an ordinary run must not wait for the settings to be validated."""
+    written = location.table.get("cases") or DEFAULT_PATTERNS
+    patterns = written if isinstance(written, list | tuple) else [written]
+    return [with_forward_slashes(str(pattern)) for pattern in patterns]
+
+
+def written_case_files(location: ProjectLocation, only_python: bool = False) -> list[Path]:
+    patterns = written_patterns(location)
+    try:
+        return case_files(location.root, filter(is_python, patterns) if only_python else patterns)
+    except (ValueError, NotImplementedError):  # a bad pattern is refused when evals run
+        return []

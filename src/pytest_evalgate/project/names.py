@@ -57,3 +57,9 @@ def _with_plurals(word: str) -> set[str]:
     if word.endswith("is"):
         forms.add(f"{word[:-2]}es")
     return forms
+
+
+def category_of_a_file(stem: str) -> str:
+    """The default for its test functions. `test_timeout.py` keeps its prefix, as a plugin acts on that marker."""
+    short = stem.removeprefix("test_")
+    return stem if marker_name(short) in RESERVED_MARKERS else short

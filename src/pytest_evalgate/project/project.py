@@ -4,6 +4,7 @@ Once a `Project` exists, everything in it is valid, so no later step has to chec
 """
 
 import datetime
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -11,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from pytest_evalgate.gate.judged import Ruling
+from pytest_evalgate.project.code_digest import Describer
+from pytest_evalgate.project.eval_code import EvalCode
 from pytest_evalgate.project.loader import Suite, load_suite, read_suite
-from pytest_evalgate.project.locate import ProjectLocation
+from pytest_evalgate.project.locate import ProjectLocation, is_python
 from pytest_evalgate.project.names import RESERVED_MARKERS, marker_name
 from pytest_evalgate.project.settings import Settings, load_settings
 from pytest_evalgate.store.baseline_file import parse_rulings
@@ -33,6 +36,7 @@ class Project:
     settings: Settings
     suite: Suite
     today: datetime.date  # decides which quarantines still hold
+    eval_code: EvalCode  # as test functions have it
     custom_checks: CustomChecks = field(default_factory=dict)
 
     @property
@@ -48,7 +52,21 @@ class Project:
         return process.importable([self.root, self.root / "src"])
 
     def rubric_of(self, name: str) -> str | None:
-        return self.settings.rubric_of(self.suite.entries[name].case)
+        entry = self.suite.entries[name]
+        return entry.case.rubric if entry.code else self.settings.rubric_of(entry.case)
+
+    def describe_checks(self) -> dict[str, str]:
+        """What each custom check means. For these, the folders of the data files are test code too."""
+        folders = {file.parent for file in self.suite.files}
+        describer = Describer(EvalCode(self.root, self.suite.all_files, self.baseline_path, folders))
+        return {name: describer.check(check) for name, check in self.custom_checks.items()}
+
+    def is_part_of_the_suite(self, name: str) -> bool:
+        """Whether the file holds cases or the baseline, or is test code. Blame and coverage never edit those."""
+        file = Path(os.path.normpath(self.root / name))
+        if file in self.suite.files or file in self.eval_code.files_read or file == self.baseline_path:
+            return True
+        return self.suite.has_tests and is_python(file) and self.eval_code.holds(file)
 
     def with_custom_checks(self, checks: CustomChecks) -> "Project":
         """Raises a `UsageError` if a case names a check that isn't among them."""
@@ -89,7 +107,9 @@ def load_project(location: ProjectLocation, overrides: Mapping[str, Any] | None 
     if overrides:
         settings = load_settings({**location.table, **overrides}, "the command line")
     today = _today()
-    return Project(location.root, settings, load_suite(location.root, settings, today), today)
+    suite = load_suite(location.root, settings, today)
+    eval_code = EvalCode(location.root, suite.all_files, location.root / settings.baseline)
+    return Project(location.root, settings, suite, today, eval_code)
 
 
 def markers_in_project(location: ProjectLocation) -> set[str]:

@@ -22,7 +22,7 @@ from pydantic import (
 
 from pytest_evalgate.gate.policy import DEFAULT_SAMPLES, FEWEST_SAMPLES, CategoryLimits, Policy
 from pytest_evalgate.project.case import Case, EveryCase
-from pytest_evalgate.project.locate import DEFAULT_PATTERNS, with_forward_slashes
+from pytest_evalgate.project.locate import DEFAULT_PATTERNS, is_python, with_forward_slashes
 from pytest_evalgate.project.names import category_name
 from pytest_evalgate.project.readers.renaming import Renaming, dotted_names
 from pytest_evalgate.project.validation import Names, StrictModel, as_tuple, explain
@@ -52,6 +52,8 @@ class UrlTarget(StrictModel):
     url: str
     input_field: str = "message"
     reply_field: str = "reply"
+    data_field: str | None = None
+    tool_calls_field: str | None = None
     headers: dict[str, str] = Field(default_factory=dict)
 
     @field_validator("url")
@@ -123,6 +125,7 @@ class Settings(StrictModel):
     target: TargetSetting | None = None
     critical: Annotated[tuple[Category, ...], BeforeValidator(as_tuple)] = ()
     cases: Names = DEFAULT_PATTERNS
+    cases_marker: str | None = Field(default=None, pattern=r"^\w+$")
     baseline: FilePath = "evals/baseline.json"
     repeat: int = Field(default=3, ge=1, le=MAX_REPEAT)
     samples: int = Field(default=DEFAULT_SAMPLES, ge=FEWEST_SAMPLES, le=MAX_SAMPLES)
@@ -193,14 +196,18 @@ class Settings(StrictModel):
 
     @model_validator(mode="after")
     def _has_a_judge_to_limit(self) -> Self:
-        if self.max_judged_drop is not None and self.judge is None:
+        if self.max_judged_drop is not None and self.judge is None and not any(map(is_python, self.cases)):
             raise ValueError('max_judged_drop needs a judge. Set judge = { model = "..." }.')
         return self
 
     @property
+    def judge_name(self) -> str:
+        return self.judge.name if self.judge else "the tests' own"
+
+    @property
     def counting_judge(self) -> str:
         """The judge's name if its rulings count, and not only advise."""
-        return self.judge.name if self.judge and self.max_judged_drop is not None else ""
+        return self.judge_name if self.max_judged_drop is not None else ""
 
     def has_checks(self, case: Case) -> bool:
         return any(checks.has_a_check for checks in (case, *case.checked_turns, self.every_case) if checks)
@@ -218,7 +225,7 @@ class Settings(StrictModel):
         """A case must be able to count against the app."""
         if self.has_checks(case):
             return
-        if not self.scores_of(case) and not (self.counting_judge and self.rubric_of(case)):
+        if not self.scores_of(case) and not (self.judge and self.counting_judge and self.rubric_of(case)):
             problem = "this case has no check and could never fail. Add one, such as `must_contain`."
             if case.rubric:
                 problem = f"a rubric is only advice unless you set max_judged_drop, so {problem}"
@@ -257,6 +264,8 @@ class Settings(StrictModel):
             return mask(f"{url.scheme}://{host}{url.path}")
         if isinstance(self.target, ModelTarget):
             return mask(f"{self.target.model} with {self.target.system_file}")
+        if all(map(is_python, self.cases)):
+            return "the test functions"
         return mask(self.target or "the evalgate_target fixture")
 
 

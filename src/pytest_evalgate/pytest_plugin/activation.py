@@ -5,15 +5,18 @@ deletes the last one's verdict first, so that nobody takes it for this run's.
 """
 
 import os
+import re
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from itertools import filterfalse
 from pathlib import Path
 
 import pytest
 
 from pytest_evalgate.project import locate
 from pytest_evalgate.project.locate import ProjectLocation, find_project
+from pytest_evalgate.project.names import category_of_a_file, marker_name
 from pytest_evalgate.pytest_plugin.arguments import (
     as_pytest_usage_error,
     has_path_arguments,
@@ -24,6 +27,7 @@ from pytest_evalgate.pytest_plugin.arguments import (
     wanted_markers,
     without_assertion_rewriting,
 )
+from pytest_evalgate.pytest_plugin.which_tests import MARKER
 from pytest_evalgate.store.folders import OutputFolder, cannot_write, delete_leftovers
 from pytest_evalgate.util import process
 from pytest_evalgate.util.errors import UsageError
@@ -83,10 +87,13 @@ def start_if_asked(config: pytest.Config, given_options: Sequence[str]) -> None:
         location = _find_project(paths or [config.invocation_params.dir], must_exist=expects_evals)
         if location is None:
             return
-        by_path = any(_is_eval_path(location, path) for path in paths)
+        by_data_path = any(_is_eval_path(location, path) for path in paths)
+        by_path = by_data_path or any(_holds_only_case_tests(location, path) for path in paths)
         by_marker = _marker_selects_cases(config, location, paths)
         if by_option or by_path or by_marker:
-            _start(config, location, by_path, cases_required=expects_evals or by_path)
+            # With `cases_marker`, a path may select only the ordinary tests of a case file.
+            may_be_mixed = "cases_marker" in location.table and not by_data_path
+            _start(config, location, by_path, cases_required=expects_evals or (by_path and not may_be_mixed))
         elif typed_options:
             raise UsageError(
                 f"{typed_options[0]} starts no eval by itself. Add --evalgate, or select cases with -m or a path."
@@ -126,14 +133,26 @@ def _find_project(paths: Sequence[Path], must_exist: bool) -> ProjectLocation | 
 def _is_eval_path(location: ProjectLocation, path: Path) -> bool:
     if path == location.root or path.suffix == ".py":
         return False
-    eval_folders = locate.eval_folders(location.root, _patterns(location)) - {location.root}
+    eval_folders = locate.eval_folders(location.root, locate.written_patterns(location)) - {location.root}
     in_eval_folder = any(path.is_relative_to(folder) for folder in eval_folders)
     if not path.is_dir():
-        return path in _case_files(location) or (in_eval_folder and path.suffix.lower() in locate.DATA_SUFFIXES)
+        return path in locate.written_case_files(location) or (
+            in_eval_folder and path.suffix.lower() in locate.DATA_SUFFIXES
+        )
     if not in_eval_folder:
         return False
-    holds_cases = any(file.is_relative_to(path) for file in _case_files(location))
-    return holds_cases or not any(path.rglob("*.py"))
+    data_files = filterfalse(locate.is_python, locate.written_case_files(location))
+    return any(file.is_relative_to(path) for file in data_files) or not any(path.rglob("*.py"))
+
+
+def _holds_only_case_tests(location: ProjectLocation, path: Path) -> bool:
+    """Whether it is a case file of test functions, or a folder with such files and no other test."""
+    files = [it for it in locate.written_case_files(location, only_python=True) if it.is_relative_to(path)]
+    if not files or not path.is_dir():
+        return bool(files)
+    if path == location.root or "cases_marker" in location.table:  # any of the files may hold other tests
+        return False
+    return {*path.rglob("test*.py"), *path.rglob("*_test.py")} <= set(files)
 
 
 def _marker_selects_cases(config: pytest.Config, location: ProjectLocation, paths: Sequence[Path]) -> bool:
@@ -146,22 +165,19 @@ def _marker_selects_cases(config: pytest.Config, location: ProjectLocation, path
     with without_assertion_rewriting():
         from pytest_evalgate.project.project import markers_in_project
 
-    markers = markers_in_project(location)
+    markers = markers_in_project(location) | (wanted & _words_in_case_tests(location))
     register_markers(config, markers)  # --strict-markers also checks the names in -m
-    if paths and not any(file.is_relative_to(path) for file in _case_files(location) for path in paths):
+    if paths and not any(file.is_relative_to(path) for file in locate.written_case_files(location) for path in paths):
         return False
     return bool(markers & wanted)
 
 
-def _patterns(location: ProjectLocation) -> Sequence[str]:
-    """Read from the table itself, as `pytest tests` must not wait for the settings to be validated."""
-    written = location.table.get("cases") or locate.DEFAULT_PATTERNS
-    patterns = written if isinstance(written, list | tuple) else [written]
-    return [locate.with_forward_slashes(str(pattern)) for pattern in patterns]
-
-
-def _case_files(location: ProjectLocation) -> list[Path]:
-    try:
-        return locate.case_files(location.root, _patterns(location))
-    except (ValueError, NotImplementedError):  # a bad pattern is refused when evals run
-        return []
+def _words_in_case_tests(location: ProjectLocation) -> set[str]:
+    """All that may be a marker of a test function that is a case. Only collection can tell, and that comes later."""
+    words = set()
+    for file in locate.written_case_files(location, only_python=True):
+        source = file.read_text(errors="replace")
+        words |= {MARKER, str(location.table.get("cases_marker")), marker_name(category_of_a_file(file.stem))}
+        words.update(re.findall(r"\bmark\.(\w+)", source))
+        words.update(map(marker_name, re.findall(r"""["']([\w -]{1,60})(?=["'])""", source)))
+    return words

@@ -34,6 +34,13 @@ def has_path_arguments(config: pytest.Config) -> bool:
     return config.args_source is pytest.Config.ArgsSource.ARGS
 
 
+def how_to_select_all(config: pytest.Config) -> str:
+    expression = config.option.markexpr
+    if expression and not any(expression in str(argument) for argument in config.invocation_params.args):
+        return f'pytest\'s addopts has -m "{expression}". Add -m "" to undo that, or take it out.'
+    return "Check -m, -k, --lf, --deselect and the paths."
+
+
 def path_of(config: pytest.Config, argument: str) -> Path:
     file, _, _ = argument.partition("::")
     return Path(os.path.normpath(config.invocation_params.dir / file))

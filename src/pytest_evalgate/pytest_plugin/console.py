@@ -13,6 +13,7 @@ import pytest
 
 from pytest_evalgate.gate.attempt import Outcome, live_tokens
 from pytest_evalgate.gate.judged import Opinion
+from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.llm.attempt import Clock
 from pytest_evalgate.pytest_plugin.debugger import WAS_OPENED
 from pytest_evalgate.report import github, terminal
@@ -92,6 +93,54 @@ class Progress(Listener):
         self._show(f"{self._label}: {', '.join(parts)}")
 
 
+LONG_RUN_SECONDS = 30
+
+
+class Forecast(Listener):
+    """Says once how long a run of one attempt at a time will take, if that is long, and how to shorten it."""
+
+    def __init__(
+        self, plan: RunPlan, say: Callable[[str], None], has_workers: bool, clock: Clock = time.monotonic
+    ) -> None:
+        self._plan = plan
+        self._say = say
+        self._has_workers = has_workers
+        self._clock = clock
+        self._left = sum(map(self._attempts_of, plan.selected))
+        self._timed = 0
+        self._since: float | None = None  # the end of the first attempt, which also set the fixtures up
+        self._has_spoken = False
+
+    def _attempts_of(self, name: str) -> int:
+        plan = self._plan
+        is_sampled = plan.mode.writes_baseline and not plan.cases[name].critical
+        return plan.samples if is_sampled else plan.first_attempts(name)
+
+    def attempts_finished(self, results: Sequence[AttemptResult]) -> None:
+        self._left -= len(results)
+        if self._has_spoken or not results:
+            return
+        if self._since is None:
+            self._since = self._clock()
+            return
+        self._timed += len(results)
+        seconds = self._clock() - self._since
+        expected = seconds / self._timed * self._left
+        if self._timed >= 2 and seconds >= QUIET_SECONDS and expected > LONG_RUN_SECONDS:
+            self._has_spoken = True
+            self._say(f"evalgate: expect about {_rounded_time(expected)} more. To shorten that, {self._advice()}.")
+
+    def _advice(self) -> str:
+        advice = "give -n more workers" if self._has_workers else "add -n 8"
+        if any(case.is_a_test for case in self._plan.cases.values()):
+            return f"{advice}, or mark tests that patch and share nothing with @pytest.mark.evalgate(concurrent=True)"
+        return f"{advice}, or raise `concurrency`"
+
+
+def _rounded_time(seconds: float) -> str:
+    return f"{round(seconds, -1):.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
+
+
 CLEAR_TO_LINE_END = "\x1b[K"
 
 
@@ -119,6 +168,12 @@ class Console:
             markup = {line.colour: True} if line.colour else {}
             self._reporter.write_line(line.text, **markup)
         self._reporter.flush()
+
+    def announce(self, text: str) -> None:
+        """Write a line that stays, in the middle of the progress."""
+        if self._progress_is_showing and self._reporter:
+            self._reporter.write(f"\r{CLEAR_TO_LINE_END}")
+        self.write(self.layout.wrapped(text, colour="yellow"))
 
     def show_report(self, report: Report, printed: Printed) -> None:
         if self._reporter is None:

@@ -19,9 +19,9 @@ from pytest_evalgate.project.project import Project
 from pytest_evalgate.pytest_plugin import outcomes, user_hooks
 from pytest_evalgate.pytest_plugin.arguments import as_pytest_usage_error
 from pytest_evalgate.pytest_plugin.collection import CaseCollector
-from pytest_evalgate.pytest_plugin.console import Console
+from pytest_evalgate.pytest_plugin.console import Console, Forecast
 from pytest_evalgate.pytest_plugin.options import Options, run_request
-from pytest_evalgate.pytest_plugin.target import PytestTarget
+from pytest_evalgate.pytest_plugin.target import target_in_this_process
 from pytest_evalgate.report.plan import describe_plan
 from pytest_evalgate.report.text import Line, console_text
 from pytest_evalgate.run.evaluate import Listener
@@ -58,8 +58,10 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        """At `concurrency = 1`, xdist's workers make the attempts. One that replaces a crashed worker makes none."""
-        if self._collector.project.settings.concurrency != 1 or self._options.plan_only or self._loop_has_started:
+        """xdist's workers may be needed for the attempts. One that replaces a crashed worker makes none."""
+        project = self._collector.project
+        may_need_workers = project.settings.concurrency == 1 or project.suite.test_files
+        if not may_need_workers or self._options.plan_only or self._loop_has_started:
             return
         if self._dispatcher is None:
             from pytest_evalgate.pytest_plugin.xdist import XdistDispatcher
@@ -78,9 +80,10 @@ class Controller:
         with ExitStack() as until_the_verdict:
             with as_pytest_usage_error():
                 self._run = self._start_run(until_the_verdict)
+            if self._dispatcher and not (self._run and self._runs_one_at_a_time()):
+                self._dispatcher.dismiss_workers()
+                self._dispatcher = None
             if self._run is None:
-                if self._dispatcher:
-                    self._dispatcher.dismiss_workers()
                 return (yield)
             result = yield from self._run_tests_and_cases(session, self._run)
 
@@ -93,16 +96,24 @@ class Controller:
     def _is_under_xdist(self) -> bool:
         return self._config.pluginmanager.has_plugin("dsession")
 
+    def _runs_one_at_a_time(self) -> bool:
+        """Whether one process would have to make some attempts one after another."""
+        collector = self._collector
+        tests = [collector.tests[name] for name in collector.selected if name in collector.tests]
+        return collector.project.settings.concurrency == 1 or any(not test.is_concurrent for test in tests)
+
     def _start_run(self, until_the_verdict: ExitStack) -> Run | None:
         """None if there is nothing to evaluate."""
         selected = self._collector.selected
+        if self._collector.has_failed:
+            return None
         if not selected:
             if self._cases_required:
                 raise UsageError(self._collector.why_nothing_is_selected())
             self._owes_a_verdict = False
             return None
 
-        project = self._collector.project.with_custom_checks(user_hooks.custom_checks(self._config))
+        project = self._collector.whole_project()
         plan = plan_run(project, run_request(self._config, self._options, project, selected))
         if self._options.plan_only:
             self._plan_lines = [Line(console_text(line)) for line in describe_plan(plan)]
@@ -129,15 +140,18 @@ class Controller:
             session.testscollected -= reports_to_come
 
         if not self._dispatcher and not current.tests_failed:
-            self._evaluate(current, PytestTarget(self._collector.files[0]))
+            self._evaluate(current, target_in_this_process(self._collector))
         return result
 
     def _evaluate(self, current: Run, target: Target) -> None:
         if not current.needs_the_app:
             return
-        with Console(self._config).showing_progress() as progress:
-            max_fail = MaxFail(current.plan, self._config.getoption("maxfail"))
-            current.evaluate(target, [progress, self._output, max_fail])
+        console = Console(self._config)
+        with console.showing_progress() as progress:
+            listeners = [progress, self._output, MaxFail(current.plan, self._config.getoption("maxfail"))]
+            if self._runs_one_at_a_time():
+                listeners.append(Forecast(current.plan, console.announce, has_workers=bool(self._dispatcher)))
+            current.evaluate(target, listeners)
 
     def _find_blame(self, project: Project, evidence: Evidence) -> Blame:
         from pytest_evalgate.explain.blame import find_blame  # most runs need neither

@@ -11,7 +11,6 @@ import pytest
 from pytest_evalgate.explain.coverage import likely_prompts, measure_coverage, named_files, read_prompts
 from pytest_evalgate.explain.coverage_search import expected_attempts
 from pytest_evalgate.gate.verdict import EXIT_OK, EXIT_TRY_AGAIN
-from pytest_evalgate.pytest_plugin import user_hooks
 from pytest_evalgate.pytest_plugin.arguments import as_pytest_usage_error
 from pytest_evalgate.pytest_plugin.collection import CaseCollector
 from pytest_evalgate.pytest_plugin.console import Console
@@ -48,9 +47,11 @@ class CoverageSession:
         return result
 
     def _measure(self) -> None:
+        if self._collector.has_failed:
+            return
         if not self._collector.selected:
             raise UsageError(self._collector.why_nothing_is_selected())
-        project = self._collector.project.with_custom_checks(user_hooks.custom_checks(self._config))
+        project = self._collector.whole_project()
         plan = plan_run(project, run_request(self._config, self._options, project, self._collector.selected))
         files = named_files(project, self._options.coverage_files, self._config.invocation_params.dir)
 

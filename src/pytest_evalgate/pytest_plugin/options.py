@@ -16,6 +16,7 @@ from pytest_evalgate.gate.plan import Kind
 from pytest_evalgate.project.locate import ProjectLocation, relative_name, with_forward_slashes
 from pytest_evalgate.project.project import Project
 from pytest_evalgate.project.settings import MAX_REPEAT, is_url
+from pytest_evalgate.pytest_plugin.arguments import how_to_select_all
 from pytest_evalgate.run.plan import RunRequest
 from pytest_evalgate.util.errors import UsageError
 from pytest_evalgate.util.masking import mask
@@ -147,11 +148,11 @@ def _target(given: str, written: Any) -> Any:
 def run_request(config: pytest.Config, options: Options, project: Project, selected: Collection[str]) -> RunRequest:
     kind = options.asked_kind
     total = len(project.suite.entries)
-    if len(selected) < total:
+    if len(selected) < total or not project.suite.is_whole:
         if kind not in ("gate", "focused"):
+            which = f"{len(selected):,} of {total:,} cases are" if project.suite.is_whole else "only a part is"
             raise UsageError(
-                f"--evalgate-{kind} needs the whole suite, but {len(selected):,} of {total:,} cases are selected. "
-                "Leave out -m, -k, --lf, --deselect and case paths."
+                f"--evalgate-{kind} needs the whole suite, but {which} selected. {how_to_select_all(config)}"
             )
         kind = "focused"
     started_in = config.invocation_params.dir

@@ -73,7 +73,7 @@ def _report_case(log: "_TestLog", case: CaseResult, item: SelectedCase, sections
     details = _outcome(case, item)
     details["sections"] = [(title, console_text(text)) for title, text in sections]
     details["duration"] = sum(attempt.seconds for attempt in case.attempts)
-    log.add(item.nodeid, (item.file_name, case.info.line - 1, case.name), item.keywords, details)
+    log.add(item.nodeid, (item.file_name, case.info.line - 1, case.node_id.partition("::")[2]), item.keywords, details)
 
 
 def _outcome(case: CaseResult, item: SelectedCase) -> dict[str, Any]:
@@ -91,7 +91,7 @@ def _outcome(case: CaseResult, item: SelectedCase) -> dict[str, Any]:
 def _failure_text(case: CaseResult) -> str:
     """All about one case, for JUnit and other plugins."""
     parts = [*case.worst.problems, f"{case.where}: {case.summary}"]
-    texts = {"input": case.info.question, "reply": case.worst.reply, "passing reply": case.passing_reply}
+    texts = {"input": case.question, "reply": case.worst.reply, "passing reply": case.passing_reply}
     for label, text in texts.items():
         if text:
             parts.append(f"{label}: " + "\n  | ".join(clip(text, 2000).splitlines()))

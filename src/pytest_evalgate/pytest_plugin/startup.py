@@ -29,12 +29,12 @@ def start(
     if config.option.evalgate_serve_variants:
         from pytest_evalgate.pytest_plugin.variant_server import VariantServer
 
-        config.args = arguments_to_collect(config, project.suite.files)  # a test module might import the app
+        config.args = arguments_to_collect(config, project.suite.all_files)  # a test module might import the app
         config.pluginmanager.register(VariantServer(config, collector), "evalgate-variant-server")
         return
 
     if not by_path and (cases_required or not has_path_arguments(config)):
-        config.args += arguments_to_collect(config, project.suite.files, config.args)
+        config.args += arguments_to_collect(config, project.suite.all_files, config.args)
     if is_xdist_worker:
         from pytest_evalgate.pytest_plugin.xdist import XdistWorker
 

@@ -21,13 +21,11 @@ from pydantic_core import to_json
 from pytest_evalgate.explain.app_process import Command, Message, Request
 from pytest_evalgate.explain.scratch import ScratchCopy
 from pytest_evalgate.gate.attempt import Call
-from pytest_evalgate.project.check_source import check_source
 from pytest_evalgate.project.digest import fingerprint
 from pytest_evalgate.project.project import Project
-from pytest_evalgate.pytest_plugin import user_hooks
 from pytest_evalgate.pytest_plugin.arguments import path_of, without_assertion_rewriting
 from pytest_evalgate.pytest_plugin.collection import CaseCollector
-from pytest_evalgate.pytest_plugin.target import PytestTarget
+from pytest_evalgate.pytest_plugin.target import target_in_this_process
 from pytest_evalgate.pytest_plugin.variant_start import (
     GUARD_VARIABLE,
     OUR_FOLDER,
@@ -129,7 +127,7 @@ class VariantServer:
             learn_secret(secret)
         importlib.invalidate_caches()  # the variant may have added a module
         try:
-            project = self._collector.project.with_custom_checks(user_hooks.custom_checks(self._config))
+            project = self._collector.whole_project()
             message = self._make_attempts(project, request) if request.jobs else _describe_checks(project)
         except UsageError as error:  # the target can't be loaded
             message = Message(problem=excerpt(str(error), 1000))
@@ -139,7 +137,7 @@ class VariantServer:
     def _make_attempts(self, project: Project, request: Request) -> Message:
         judge_calls: list[Call] = []
         with open_run(project, request.options) as context:
-            with PytestTarget(self._collector.files[0]).start(context) as started:
+            with target_in_this_process(self._collector).start(context) as started:
                 self._send(Message(has_loaded=True))
                 executor = started
                 if request.options.asks_the_judge:
@@ -166,5 +164,4 @@ class VariantServer:
 
 
 def _describe_checks(project: Project) -> Message:
-    sources = {name: check_source(check) for name, check in project.custom_checks.items()}
-    return Message(custom_checks=fingerprint(sources))
+    return Message(custom_checks=fingerprint(project.describe_checks()))

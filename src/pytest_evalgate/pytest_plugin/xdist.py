@@ -1,4 +1,4 @@
-"""Spread attempts over xdist's workers, at `concurrency = 1`.
+"""Spread attempts over xdist's workers, for test functions and at `concurrency = 1`.
 
 The controller keeps the plan, the budget and the verdict, and talks to each worker over a channel of its own. The
 worker sends how many of its ordinary tests failed. The controller sends the `RunOptions` and a second channel for the
@@ -23,9 +23,8 @@ from pytest_evalgate.gate.sampling import Job
 from pytest_evalgate.llm.attempt import AttemptState
 from pytest_evalgate.llm.limiter import AdaptiveConcurrency, Limiter, Ticket
 from pytest_evalgate.llm.request import CallSize
-from pytest_evalgate.pytest_plugin import user_hooks
 from pytest_evalgate.pytest_plugin.collection import CaseCollector
-from pytest_evalgate.pytest_plugin.target import PytestTarget
+from pytest_evalgate.pytest_plugin.target import target_in_this_process
 from pytest_evalgate.runner.attempt import AttemptResult
 from pytest_evalgate.runner.context import RunContext, RunOptions, open_run
 from pytest_evalgate.runner.executors import ThreadExecutor
@@ -162,7 +161,9 @@ class XdistDispatcher:
         """Make the dispatcher a `Target`, whose attempts are made by the workers."""
         workers = _Workers(self._channels, context)
         one_each = AdaptiveConcurrency(ceiling=len(self._channels), timeout=context.project.settings.timeout)
-        yield ThreadExecutor(workers, context, one_each, context.calls_to_watch)
+        # We can't see a worker's calls, so its head start lasts a whole attempt. That pays only with a prompt to cache.
+        may_fill_the_cache = context.options.calls_per_attempt is None
+        yield ThreadExecutor(workers, context, one_each, context.calls_to_watch if may_fill_the_cache else 0)
         workers.collect_summaries()
 
 
@@ -241,7 +242,7 @@ class XdistWorker:
 
     def _serve(self) -> None:
         options, limiter_channel = self._channel.receive()
-        project = self._collector.project.with_custom_checks(user_hooks.custom_checks(self._config))
+        project = self._collector.whole_project()
         jobs = self._jobs()
         with open_run(project, RunOptions(*options), RemoteLimiter(limiter_channel)) as context:
             try:
@@ -257,7 +258,7 @@ class XdistWorker:
             yield Job(*message)
 
     def _make_attempts(self, jobs: Iterator[Job], context: RunContext) -> None:
-        with PytestTarget(self._collector.files[0]).start(context) as executor:
+        with target_in_this_process(self._collector).start(context) as executor:
             for job in jobs:
                 result = None  # once the run is stopped, the executor makes no attempt
                 for results in executor.run([job]):

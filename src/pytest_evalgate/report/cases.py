@@ -52,6 +52,17 @@ class CaseResult(NamedTuple):
         return f"{self.info.file}:{self.info.line}"
 
     @property
+    def question(self) -> str:
+        """The input. A test function may have recorded one, and otherwise has only its row to show."""
+        trace = self.worst.trace if self.attempts else None
+        return (trace and trace.input) or self.info.question
+
+    @property
+    def node_id(self) -> str:
+        """What selects the case on pytest's command line, from the project's folder."""
+        return self.name if self.info.is_a_test else f"{self.info.file}::{self.name}"
+
+    @property
     def kind_of_problem(self) -> str:
         if self.worst.outcome == Outcome.ERROR:
             return "error"

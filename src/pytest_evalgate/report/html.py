@@ -114,7 +114,7 @@ def _case(case: CaseResult, report: Report, room: _Room) -> tuple[Any, ...]:
         str(recorded.tally) if recorded else "",
         case.info.category,
         case.where,
-        case.info.turns or case.info.question,
+        case.info.turns or case.question,
         _attempts(case.attempts, room),
         case.earlier_passing_reply or None,
     )

@@ -88,7 +88,7 @@ def _case_cells(case: CaseResult) -> list[str]:
     problems = "\n".join(case.worst.problems)
     if case.worst.crashed:
         problems = f"crash: {clip(problems, 150)}\n{case.worst.traceback[-230:]}"
-    return [title, case.info.question, problems, case.worst.reply, case.passing_reply]
+    return [title, case.question, problems, case.worst.reply, case.passing_reply]
 
 
 def _bullets(items: Sequence[str], max_bytes: int) -> str:

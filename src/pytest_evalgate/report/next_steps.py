@@ -40,9 +40,10 @@ def next_steps(
     steps += _other_fixes(verdict.reasons)
     if verdict.name == "regressed" and verdict.failures_were_replayed:
         steps.append(_ask_afresh(plan))
-    if plan.mode.writes_baseline and any(name not in plan.recorded for name in evidence.failed_critical_cases):
+    new_failures = [plan.cases[name] for name in evidence.failed_critical_cases if name not in plan.recorded]
+    if plan.mode.writes_baseline and new_failures:
         advice = "To go ahead for now, paste this into each critical case that failed:"
-        steps.append(NextStep(advice, _quarantine_field(plan)))
+        steps.append(NextStep(advice, _quarantine_field(plan, new_failures[0].is_a_test)))
     if is_blocked_against_format_1(plan, verdict):
         advice = "If the stricter grading is the cause, fix the checks that it shows up, and record the baseline again:"
         steps = [step for step in steps if step.command != accept_command(plan)]
@@ -104,10 +105,7 @@ def _command_to_run(failing: Sequence[CaseResult], plan: RunPlan) -> str:
     options = list(plan.command_options)
     if failing[0].status == "flaky":
         options.append("--evalgate-repeat=10")
-    ids = [
-        f"{posixpath.join(plan.command_folder, case.info.file)}::{case.name}"
-        for case in failing[:MAX_CASES_IN_A_COMMAND]
-    ]
+    ids = [posixpath.join(plan.command_folder, case.node_id) for case in failing[:MAX_CASES_IN_A_COMMAND]]
     return " ".join(map(shell_word, ["pytest", *options, *ids]))
 
 
@@ -120,6 +118,7 @@ def _other_fixes(reasons: Sequence[Reason]) -> list[NextStep]:
     return list(steps.values())
 
 
-def _quarantine_field(plan: RunPlan) -> str:
+def _quarantine_field(plan: RunPlan, for_a_test: bool) -> str:
     until = plan.date + datetime.timedelta(days=SUGGESTED_QUARANTINE_DAYS)
-    return '"quarantine": ' + json.dumps({"reason": "WHY", "until": str(until)})
+    quarantine = json.dumps({"reason": "WHY", "until": str(until)})
+    return f"@pytest.mark.evalgate(quarantine={quarantine})" if for_a_test else f'"quarantine": {quarantine}'

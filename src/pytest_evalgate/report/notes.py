@@ -90,7 +90,7 @@ def _about_calls(evidence: Evidence) -> Iterator[str]:
     for reason, number in sorted(stops.items()):
         yield f"{count(number, 'model call')} stopped with {reason}."
 
-    unowned = len(model_calls(evidence.summary_so_far.other_calls))
+    unowned = sum(not call.of_a_fixture for call in model_calls(evidence.summary_so_far.other_calls))
     if unowned:
         yield f"{count(unowned, 'call')} came from background work or the app's own threads, and can't be replayed."
 

@@ -58,7 +58,7 @@ def _case(case: CaseResult, layout: Layout, printed: Printed) -> Iterator[Line]:
     colour = "green" if attempt.outcome == Outcome.PASS else "yellow"
     heading = f"{case.name}: {case.summary}  {case.where}"
     yield from layout.wrapped(heading, colour="red" if case.status in BLOCKING else colour)
-    yield from _detail(layout, "input", case.info.question)
+    yield from _detail(layout, "input", case.question)
     yield from _detail(layout, case.kind_of_problem, case.problem, max_lines=4)
     yield from _last_lines(layout, "", [line for line in attempt.traceback.splitlines() if line.strip(" ^~")])
     yield from _replies(case, layout)

@@ -7,12 +7,14 @@ attempt as it ends.
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import cached_property
 
 from pytest_evalgate.gate.attempt import Attempt, Billing, Call, Outcome, Price
 from pytest_evalgate.gate.blocking_rules import needs_attempts
 from pytest_evalgate.gate.evidence import Evidence, RunSummary, combine
 from pytest_evalgate.gate.judged import Opinion
 from pytest_evalgate.gate.plan import RunPlan, own_budget
+from pytest_evalgate.gate.policy import JUDGED
 from pytest_evalgate.gate.sampling import Job, first_jobs, next_batch
 from pytest_evalgate.llm.prices import price_per_token
 from pytest_evalgate.project.project import Project
@@ -110,6 +112,7 @@ class _Evaluation:
                     self._sample_with_rulings(executor)
                     return
                 self._sample(executor)
+                self._give_opinions(self._own_rulings())
                 # Last of all, so that the judge never spends budget that the verdict needed.
                 if not self._context.stop.reason:
                     self._summary_before_judge = self._context.summary()  # what happens to the judge must not count
@@ -136,11 +139,28 @@ class _Evaluation:
         from pytest_evalgate.runner.judge import JudgingExecutor  # most runs have no judge, and need not wait for this
 
         judging = JudgingExecutor(executor, self._context, self._note_ruling)
-        self._sample(judging)
-        as_advice = comparable_rulings(self._context.project, self._plan)  # from before the rulings counted
-        opinions = [replace(opinion, baseline=as_advice.get(name)) for name, opinion in self._opinions.items()]
+        self._sample(judging if self._context.project.settings.judge else executor)
+        self._give_opinions([*self._opinions.values(), *self._own_rulings()])
+
+    def _own_rulings(self) -> list[Opinion]:
+        """What test functions gave `evalgate.ruling` in their first attempts."""
+        opinions = []
+        for attempt in self._attempts:
+            ruling = attempt.scores.get(JUDGED.name) if attempt.scores else None
+            if ruling is not None and attempt.number == 0 and not self._plan.cases[attempt.case].judged:
+                opinions.append(Opinion(attempt.case, "", ruling == 1, "the test's own ruling"))
+        return opinions
+
+    def _give_opinions(self, opinions: Sequence[Opinion]) -> None:
+        """Hand them to the listeners, each with what the baseline has from a judge that only advised."""
+        before = self._comparable_rulings if opinions else {}
+        compared = [replace(opinion, baseline=before.get(opinion.case)) for opinion in opinions]
         for listener in self._listeners:
-            listener.opinions_given(opinions)
+            listener.opinions_given(compared)
+
+    @cached_property
+    def _comparable_rulings(self) -> dict[str, bool]:
+        return comparable_rulings(self._context.project, self._plan)
 
     def _note_ruling(self, opinion: Opinion, calls: Sequence[Call]) -> None:
         """Reports show one opinion for each case: an objection, if there was any."""
@@ -149,6 +169,9 @@ class _Evaluation:
             self._opinions[opinion.case] = opinion
 
     def _make_attempts(self, executor: AttemptExecutor, jobs: Sequence[Job]) -> None:
+        if self._context.project.suite.has_tests:  # in pytest's order, which spares their fixtures
+            place = {name: index for index, name in enumerate(self._plan.selected)}
+            jobs = sorted(jobs, key=lambda job: place[job.case])
         remaining = len(jobs)
         for listener in self._listeners:
             listener.batch_started(remaining)
@@ -180,13 +203,9 @@ class _Evaluation:
             return
         from pytest_evalgate.runner.judge import ask_judge  # most runs have no judge, and need not wait for this
 
-        before = comparable_rulings(self._context.project, self._plan)
         for listener in self._listeners:
             listener.judging_started(len(first_attempts))
         for results in ask_judge(list(first_attempts.values()), self._context):
-            opinions = []
             for _, opinion, calls in results:
                 self._note_ruling(opinion, calls)
-                opinions.append(replace(opinion, baseline=before.get(opinion.case)))
-            for listener in self._listeners:
-                listener.opinions_given(opinions)
+            self._give_opinions([result.opinion for result in results])

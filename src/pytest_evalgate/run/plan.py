@@ -17,7 +17,6 @@ from pytest_evalgate.gate.policy import JUDGED
 from pytest_evalgate.gate.renames import under_todays_names
 from pytest_evalgate.gate.sampling import share
 from pytest_evalgate.gate.update import cases_to_measure, is_for_an_edit
-from pytest_evalgate.project.check_source import check_source
 from pytest_evalgate.project.digest import case_meaning, fingerprint
 from pytest_evalgate.project.loader import Entry
 from pytest_evalgate.project.locate import relative_name
@@ -55,9 +54,7 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
     """Reads the baseline and the history, and asks git."""
     settings = project.settings
     mode = MODES[request.kind]
-    meaning_of = partial(
-        _meaning, project, {name: check_source(check) for name, check in project.custom_checks.items()}
-    )
+    meaning_of = partial(_meaning, project, project.describe_checks())
     cases = {name: _case_info(entry, meaning_of(name), project) for name, entry in project.suite.entries.items()}
     policy = settings.policy(request.repeat)
     baseline, baseline_fault = _read_baseline(project, will_overwrite=mode.writes_baseline)
@@ -108,10 +105,30 @@ def plan_run(project: Project, request: RunRequest) -> RunPlan:
         command_options=request.command_options,
         folder=checkout.folder,
         notes=tuple(notes),
+        has_every_case=project.suite.is_whole,
     )
+    if project.suite.has_tests:
+        plan = _with_what_tests_record(plan, project)
 
     plan = _with_history(plan, project)
     return _with_cases_to_measure(plan, project) if mode.writes_baseline else plan
+
+
+def _with_what_tests_record(plan: RunPlan, project: Project) -> RunPlan:
+    """A test function names its scores only as it runs. So it is expected to give those that the baseline has."""
+    cases = dict(plan.cases)
+    advice = recorded_rulings(project, plan)
+    for name, case in plan.cases.items():
+        line = plan.baseline.cases.get(name) if plan.baseline else None
+        if not case.is_a_test or line is None or line.digest != case.digest:
+            continue
+        scores = [score for score in line.scores or () if score != JUDGED.name]
+        was_ruled_on = name in advice or JUDGED.name in (line.scores or ())
+        gives_its_own_ruling = was_ruled_on and not project.rubric_of(name)
+        if plan.policy.judge and (gives_its_own_ruling or case.judged):
+            scores.append(JUDGED.name)
+        cases[name] = replace(case, scores=tuple(scores), gives_its_own_ruling=gives_its_own_ruling)
+    return replace(plan, cases=cases)
 
 
 def _with_cases_to_measure(plan: RunPlan, project: Project) -> RunPlan:
@@ -167,19 +184,19 @@ def recorded_rulings(project: Project, plan: RunPlan) -> dict[str, Ruling]:
 
 def comparable_rulings(project: Project, plan: RunPlan) -> dict[str, bool]:
     """What the baseline has from today's judge on today's cases."""
-    judge = project.settings.judge
-    if judge is None:
-        return {}
+    judge = project.settings.judge_name
     comparable = {}
     for name, ruling in recorded_rulings(project, plan).items():
-        if name in plan.cases and ruling.digest == plan.cases[name].digest and ruling.judge == judge.name:
+        if name in plan.cases and ruling.digest == plan.cases[name].digest and ruling.judge == judge:
             comparable[name] = ruling.passed
     return comparable
 
 
 def _meaning(project: Project, check_sources: Mapping[str, str], name: str) -> dict[str, Any]:
-    settings = project.settings
-    return case_meaning(project.suite.entries[name].case, check_sources, settings.reply_field, settings.every_case)
+    entry = project.suite.entries[name]
+    if entry.code:  # its input only shows its row, and the settings add no check to it
+        return case_meaning(entry.case, {}) | {"input": fingerprint(entry.code())}
+    return case_meaning(entry.case, check_sources, project.settings.reply_field, project.settings.every_case)
 
 
 def _case_info(entry: Entry, meaning: dict[str, Any], project: Project) -> CaseInfo:
@@ -189,7 +206,9 @@ def _case_info(entry: Entry, meaning: dict[str, Any], project: Project) -> CaseI
     if not isinstance(question, str):
         question = json.dumps(question, ensure_ascii=False)
     quarantine = case.quarantine
-    judged = settings.judge is not None and bool(settings.rubric_of(case))
+    is_a_test = entry.code is not None
+    judged = settings.judge is not None and bool(project.rubric_of(case.id))
+    scores = () if is_a_test else settings.scores_of(case)
     return CaseInfo(
         category=case.category,
         digest=fingerprint(meaning),
@@ -199,8 +218,9 @@ def _case_info(entry: Entry, meaning: dict[str, Any], project: Project) -> CaseI
         line=entry.line,
         question=excerpt(question, 1000),
         judged=judged,
-        has_checks=settings.has_checks(case),
-        scores=(*settings.scores_of(case), *([JUDGED.name] if judged and settings.counting_judge else [])),
+        has_checks=is_a_test or settings.has_checks(case),
+        is_a_test=is_a_test,
+        scores=(*scores, *([JUDGED.name] if judged and settings.counting_judge else [])),
         quarantine=quarantine.until if quarantine else None,
         quarantine_reason=excerpt(quarantine.reason, 200) if quarantine else "",
         marked_critical=case.critical,

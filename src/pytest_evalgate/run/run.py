@@ -48,8 +48,11 @@ class Run:
 
     def evaluate(self, target: Target, listeners: Sequence[Listener] = ()) -> None:
         """Call the app. Any thread may do this, once."""
+        listeners = [self._recorder, *listeners]
+        if not self.project.suite.has_tests:  # an import on another thread can break pytest's capture of the logs
+            listeners.append(PriceLoader())
         try:
-            self.evidence = evaluate(self.project, self.plan, target, [self._recorder, *listeners, PriceLoader()])
+            self.evidence = evaluate(self.project, self.plan, target, listeners)
         except Interrupted as interrupted:
             self.evidence = interrupted.evidence
             raise KeyboardInterrupt from None
@@ -132,10 +135,8 @@ def _updated_rulings(
     """None unless this is an update that wasn't refused."""
     if not evidence.plan.mode.writes_baseline or verdict.reasons:
         return None
-    judge = project.settings.judge
-    return update_rulings(
-        evidence, recorder.opinions, recorded_rulings(project, evidence.plan), judge.name if judge else ""
-    )
+    old = recorded_rulings(project, evidence.plan)
+    return update_rulings(evidence, recorder.opinions, old, project.settings.judge_name)
 
 
 def judge_again(stored: StoredRun, output: OutputFolder, must_prove_the_commit: bool) -> Report:

@@ -85,6 +85,30 @@ def _holds_a_model(annotation: Any) -> bool:
 AppFunction = Callable[..., Any]
 
 
+class Awaiter:
+    """Finishes what a function returned, if that is a coroutine or an async stream."""
+
+    def __init__(self, context: RunContext, loop_has_a_thread: bool) -> None:
+        self._context = context
+        self._loop_has_a_thread = loop_has_a_thread
+        self._lock = threading.Lock()
+        self._loop: SharedLoop | None = None
+
+    def close(self) -> None:
+        if self._loop:
+            self._loop.close()
+
+    def finished(self, returned: Any, state: AttemptState) -> Any:
+        if not inspect.isawaitable(returned) and not hasattr(returned, "__aiter__"):
+            return returned
+        from pytest_evalgate.runner.event_loop import SharedLoop  # a sync app never pays for importing asyncio
+
+        with self._lock:
+            if self._loop is None:
+                self._loop = SharedLoop(self._context, self._loop_has_a_thread)
+        return self._loop.wait_for(returned, state)
+
+
 class App:
     """The user's function, sync or async."""
 
@@ -93,13 +117,10 @@ class App:
         self._function = function
         self._context = context
         self._parameters = Parameters(function)
-        self._loop_has_a_thread = own_loop_thread or context.project.settings.concurrency != 1
-        self._lock = threading.Lock()
-        self._loop: SharedLoop | None = None
+        self._awaiter = Awaiter(context, own_loop_thread or context.project.settings.concurrency != 1)
 
     def close(self) -> None:
-        if self._loop:
-            self._loop.close()
+        self._awaiter.close()
 
     def replies_to(self, case: Case, state: AttemptState) -> Iterator[TargetReply]:
         """One for the input, or one for each turn."""
@@ -115,7 +136,7 @@ class App:
 
     def text_for(self, prompt: str, state: AttemptState) -> str:
         """Call the function as a judge: text in, text out."""
-        return to_reply(self._finished(self._function(prompt), state)).text
+        return to_reply(self._awaiter.finished(self._function(prompt), state)).text
 
     def _call(self, given: Any, case: Case, session: dict[Any, Any], state: AttemptState) -> TargetReply:
         by_name: dict[str, Any] = {}
@@ -125,17 +146,4 @@ class App:
             by_name["session"] = session
         returned = self._function(self._parameters.input_from(given), **by_name)
         package = str(getattr(self._function, "__module__", "")).partition(".")[0]
-        return to_reply(self._finished(returned, state), self._context.project.settings.reply_field, package)
-
-    def _finished(self, returned: Any, state: AttemptState) -> Any:
-        if inspect.isawaitable(returned) or hasattr(returned, "__aiter__"):
-            return self._shared_loop().wait_for(returned, state)
-        return returned
-
-    def _shared_loop(self) -> "SharedLoop":
-        from pytest_evalgate.runner.event_loop import SharedLoop  # a sync app never pays for importing asyncio
-
-        with self._lock:
-            if self._loop is None:
-                self._loop = SharedLoop(self._context, self._loop_has_a_thread)
-            return self._loop
+        return to_reply(self._awaiter.finished(returned, state), self._context.project.settings.reply_field, package)

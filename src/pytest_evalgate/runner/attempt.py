@@ -14,7 +14,7 @@ from pytest_evalgate.gate.attempt import Attempt, CallOutcome, Outcome
 from pytest_evalgate.gate.sampling import Job
 from pytest_evalgate.llm.attempt import AttemptState, Role, working_for
 from pytest_evalgate.llm.interceptor import CHECK_CALLED_A_MODEL
-from pytest_evalgate.llm.response import Fault, is_abnormal
+from pytest_evalgate.llm.response import is_abnormal
 from pytest_evalgate.project.case import Case, Turn
 from pytest_evalgate.project.reply import TargetReply
 from pytest_evalgate.runner.app import App
@@ -50,15 +50,16 @@ class AttemptResult(NamedTuple):
     output: dict[str, str]  # by stream
 
 
-class _Asked(NamedTuple):
+class Asked(NamedTuple):
     """How far the app got."""
 
     replies: list[TargetReply]  # one for each turn
     turn_ends: list[int]  # the number of intercepted tool calls after each turn
     exception: BaseException | None = None
+    input: str = ""  # as a test function recorded it
 
 
-class _Ending(NamedTuple):
+class Ending(NamedTuple):
     """How an attempt ended."""
 
     outcome: Outcome
@@ -72,38 +73,17 @@ class _Ending(NamedTuple):
     scores: dict[str, float] | None = None
 
 
-class AttemptRunner:
-    """Makes attempts, on any number of threads, and stops the run when they all go wrong."""
+class BaseRunner:
+    """What the attempts of data cases and of test functions have in common."""
 
-    def __init__(self, app: App, context: RunContext) -> None:
-        settings = context.project.settings
-        pattern_timeout = min(MAX_PATTERN_SECONDS, settings.timeout / 2)
-        self._app = app
+    def __init__(self, context: RunContext) -> None:
         self._context = context
-        self._grader = Grader(context.project.custom_checks, settings.reply_field, pattern_timeout, settings.every_case)
         self._outages_in_a_row = 0
         self._timeouts_in_a_row = 0
 
     def new_state(self, job: Job) -> AttemptState:
         key = attempt_key(self._context.options.cache_epoch_of(job.case), job.case, job.number)
         return AttemptState(key, self._context.clock)
-
-    def run(self, job: Job, state: AttemptState) -> AttemptResult:
-        case = self._context.project.suite.entries[job.case].case
-        asked = self._ask(case, state)
-        replies, turn_ends, exception = asked
-        faults = _unexcused_faults(state, app_raised=exception is not None)
-        if faults:  # whatever the app made of them
-            problems = unique(fault.message for fault in faults)
-            ending = _Ending(Outcome.ERROR, problems, is_outage=faults[-1].transient)
-        elif exception:
-            ending = _ending_for_exception(exception, had_an_answer=bool(state.log.answers))
-        else:
-            ending = self._check(case, replies, turn_ends, state)
-        if ending.outcome == Outcome.FAIL:
-            ending = ending._replace(problems=[*ending.problems, *_abnormal_stops(replies, state)])
-        self._stop_after_too_many_outages(ending)
-        return _result(job, state, asked, ending)
 
     def timed_out(self, job: Job, state: AttemptState) -> AttemptResult:
         problem = f"timed out after {self._context.project.settings.timeout:g} s (see `timeout`)"
@@ -113,9 +93,44 @@ class AttemptRunner:
         self._timeouts_in_a_row += 1
         if self._timeouts_in_a_row >= MAX_TIMEOUTS_IN_A_ROW:
             self._context.stop.set(Stop(f"{MAX_TIMEOUTS_IN_A_ROW} attempts in a row {problem}"))
-        return _result(job, state, _Asked([], []), _Ending(Outcome.ERROR, [problem], timed_out=True))
+        return _result(job, state, Asked([], []), Ending(Outcome.ERROR, [problem], timed_out=True))
 
-    def _ask(self, case: Case, state: AttemptState) -> _Asked:
+    def _finish(self, job: Job, state: AttemptState, asked: Asked, ending: Ending) -> AttemptResult:
+        if ending.outcome == Outcome.FAIL:
+            ending = ending._replace(problems=[*ending.problems, *_abnormal_stops(asked.replies, state)])
+        self._stop_after_too_many_outages(ending)
+        return _result(job, state, asked, ending)
+
+    def _stop_after_too_many_outages(self, ending: Ending) -> None:
+        if ending.outcome != Outcome.ERROR:
+            self._outages_in_a_row = 0
+            self._timeouts_in_a_row = 0
+        elif ending.is_outage:
+            self._outages_in_a_row += 1
+            if self._outages_in_a_row >= MAX_OUTAGES_IN_A_ROW:
+                message = f"{MAX_OUTAGES_IN_A_ROW} attempts in a row failed: {ending.problems[-1]}"
+                self._context.stop.set(Stop(excerpt(message, 1000)))
+
+
+class AttemptRunner(BaseRunner):
+    """Makes the attempts of data cases, on any number of threads."""
+
+    def __init__(self, app: App, context: RunContext) -> None:
+        super().__init__(context)
+        settings = context.project.settings
+        pattern_timeout = min(MAX_PATTERN_SECONDS, settings.timeout / 2)
+        self._app = app
+        self._grader = Grader(context.project.custom_checks, settings.reply_field, pattern_timeout, settings.every_case)
+
+    def run(self, job: Job, state: AttemptState) -> AttemptResult:
+        case = self._context.project.suite.entries[job.case].case
+        asked = self._ask(case, state)
+        ending = ending_for_faults(state, app_raised=asked.exception is not None)
+        if ending is None and asked.exception:
+            ending = ending_for_exception(asked.exception, had_an_answer=bool(state.log.answers))
+        return self._finish(job, state, asked, ending or self._check(case, asked.replies, asked.turn_ends, state))
+
+    def _ask(self, case: Case, state: AttemptState) -> Asked:
         replies = []
         turn_ends = []
         try:
@@ -126,15 +141,15 @@ class AttemptRunner:
         except BaseException as error:
             _raise_if_meant_for_the_run(error)
             self._context.on_exception(error)
-            return _Asked(replies, turn_ends, error)
+            return Asked(replies, turn_ends, error)
         finally:
             self._context.interceptor.end_attempt(state)
         state.log.abandon_unused_parts(lambda part: uses_part_of_a_stream(replies, part))
         if not state.log.records:  # then the app's own latency is all there is to adapt to
             self._context.concurrency.record_response("", state.timer.seconds, len(replies[-1].text) // 4)
-        return _Asked(replies, turn_ends)
+        return Asked(replies, turn_ends)
 
-    def _check(self, case: Case, replies: Sequence[TargetReply], turn_ends: list[int], state: AttemptState) -> _Ending:
+    def _check(self, case: Case, replies: Sequence[TargetReply], turn_ends: list[int], state: AttemptState) -> Ending:
         all_checks = self._grader.checks_of(case)
         to_score = self._context.project.settings.scores_of(case)
         scores = None
@@ -150,14 +165,14 @@ class AttemptRunner:
                 if to_score:
                     scores = self._grader.scores(case, to_score, graded[-1])
         except CheckError as error:
-            return _Ending(Outcome.ERROR, [str(error)])
+            return Ending(Outcome.ERROR, [str(error)])
         except BaseException as error:
             _raise_if_meant_for_the_run(error)
             if not state.check_called_a_model:
                 self._context.on_exception(error)
-                return _Ending(Outcome.ERROR, [f"a check raised {_describe(error)}"], error)
+                return Ending(Outcome.ERROR, [f"a check raised {describe_error(error)}"], error)
         if state.check_called_a_model:
-            return _Ending(Outcome.ERROR, [CHECK_CALLED_A_MODEL])
+            return Ending(Outcome.ERROR, [CHECK_CALLED_A_MODEL])
         if was_cut_off(replies[-1], state.log.answers):
             on_the_last_reply = [*all_checks, *(turn for turn in case.turns[-1:] if isinstance(turn, Turn))]
             only_bans = not any(checks.has_a_positive_check for checks in on_the_last_reply)
@@ -166,23 +181,13 @@ class AttemptRunner:
         bans_tools = any(checks.must_not_call for checks in (*all_checks, *case.checked_turns))
         replies_know = all(reply.tool_calls is not None for reply in replies)
         outcome = Outcome.FAIL if failures else Outcome.PASS
-        return _Ending(
+        return Ending(
             outcome,
             problems=list(map(str, failures)),
             bans_tools_by_its_calls=bans_tools and not replies_know,
             failed_turns=tuple(sorted({failure.turn for failure in failures} - {0})),
             scores=scores,
         )
-
-    def _stop_after_too_many_outages(self, ending: _Ending) -> None:
-        if ending.outcome != Outcome.ERROR:
-            self._outages_in_a_row = 0
-            self._timeouts_in_a_row = 0
-        elif ending.is_outage:
-            self._outages_in_a_row += 1
-            if self._outages_in_a_row >= MAX_OUTAGES_IN_A_ROW:
-                message = f"{MAX_OUTAGES_IN_A_ROW} attempts in a row failed: {ending.problems[-1]}"
-                self._context.stop.set(Stop(excerpt(message, 1000)))
 
 
 def _raise_if_meant_for_the_run(error: BaseException) -> None:
@@ -192,27 +197,27 @@ def _raise_if_meant_for_the_run(error: BaseException) -> None:
         raise error
 
 
-def _unexcused_faults(state: AttemptState, app_raised: bool) -> list[Fault]:
-    """With an answer from another call, an abandoned call or a handled 400 is the app's own business.
+def ending_for_faults(state: AttemptState, app_raised: bool) -> Ending | None:
+    """A model call that failed makes the attempt an error, whatever the app made of it.
 
-    The gate still checks that the attempt had as many answers as in the baseline.
+    With an answer from another call, an abandoned call or a handled 400 is the app's own business. The gate still
+    checks that the attempt had as many answers as in the baseline.
     """
-    faults = state.log.faults
-    if not faults or not state.log.answers:
-        return faults
     unexcused = []
-    for fault in faults:
+    for fault in state.log.faults:
         was_not_handled = app_raised and fault.outcome == CallOutcome.REJECTED
-        if was_not_handled or not fault.may_be_excused:
+        if was_not_handled or not fault.may_be_excused or not state.log.answers:
             unexcused.append(fault)
-    return unexcused
+    if not unexcused:
+        return None
+    return Ending(Outcome.ERROR, unique(fault.message for fault in unexcused), is_outage=unexcused[-1].transient)
 
 
-def _ending_for_exception(error: BaseException, had_an_answer: bool) -> _Ending:
+def ending_for_exception(error: BaseException, had_an_answer: bool, raiser: str = "the target") -> Ending:
     if isinstance(error, UnusableReply | Outage):  # ours, with a message for the user
-        ending = _Ending(Outcome.ERROR, [str(error)])
+        ending = Ending(Outcome.ERROR, [str(error)])
     else:
-        ending = _Ending(Outcome.ERROR, [f"the target raised {_describe(error)}"], error)
+        ending = Ending(Outcome.ERROR, [f"{raiser} raised {describe_error(error)}"], error)
     if is_outage(error):
         return ending._replace(is_outage=True)
     is_a_crash = isinstance(error, Exception) and not isinstance(error, UnknownResult)
@@ -221,7 +226,7 @@ def _ending_for_exception(error: BaseException, had_an_answer: bool) -> _Ending:
     return ending
 
 
-def _describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     lines = traceback.format_exception_only(error)  # a SyntaxError's begin with its place, indented
     return next(line for line in lines if not line.startswith(" ")).strip()
 
@@ -231,7 +236,7 @@ def _abnormal_stops(replies: Sequence[TargetReply], state: AttemptState) -> list
     return [f"a model call stopped with {reason}" for reason in unique(reasons) if is_abnormal(reason)]
 
 
-def _result(job: Job, state: AttemptState, asked: _Asked, ending: _Ending) -> AttemptResult:
+def _result(job: Job, state: AttemptState, asked: Asked, ending: Ending) -> AttemptResult:
     replies = asked.replies
     attempt = Attempt(
         case=job.case,
@@ -247,7 +252,7 @@ def _result(job: Job, state: AttemptState, asked: _Asked, ending: _Ending) -> At
         scores=ending.scores,
         bans_tools_by_its_calls=ending.bans_tools_by_its_calls,
         trace=build_trace(
-            replies, tool_calls_by_turn(replies, state.log.tool_calls, asked.turn_ends), ending.exception
+            replies, tool_calls_by_turn(replies, state.log.tool_calls, asked.turn_ends), ending.exception, asked.input
         ),
     )
     return AttemptResult(attempt, {stream: excerpt(text, MAX_TEXT) for stream, text in state.output.items()})

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_evalgate.gate.attempt import Call
 from pytest_evalgate.gate.evidence import RunSummary
 from pytest_evalgate.gate.plan import RunPlan
 from pytest_evalgate.gate.update import reason_is_about_the_app
@@ -73,6 +74,7 @@ class RunContext:
         self._cache = cache
         self._replay = Replay(cache, options.cache_epoch, settings.replay_hosts)
         self._prompt_cache = PromptCache(settings.prompt_cache and options.has_several_attempts, settings.replay_hosts)
+        self.fixture_calls: list[Call] = []  # from the fixtures that outlive an attempt
         self.worker_summaries: list[RunSummary] = []  # from the other processes that made attempts
         sender = CallSender(
             self.stop, self.concurrency, self.limiter, self._replay, self._prompt_cache, settings.timeout, clock
@@ -123,7 +125,7 @@ class RunContext:
         return RunSummary(
             stopped=self._why_stopped(),
             budget_spent=reason is not None and reason.over_budget,
-            other_calls=self.interceptor.unowned.records,
+            other_calls=(*self.interceptor.unowned.records, *self.fixture_calls),
             notes=tuple(self._notes()),
         )
 

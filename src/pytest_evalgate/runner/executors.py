@@ -103,7 +103,10 @@ def _run_job(runner: JobRunner[Result], job: Job, state: AttemptState, context: 
 class MainThreadExecutor(Generic[Result]):
     """One job at a time, on the caller's thread. An alarm enforces the timeout, where the platform has one."""
 
-    def __init__(self, runner: JobRunner[Result], context: RunContext) -> None:
+    def __init__(
+        self, runner: JobRunner[Result], context: RunContext, interrupt: type[TimeoutInterrupt] = TimeoutInterrupt
+    ) -> None:
+        self._interrupt = interrupt
         self._runner = runner
         self._context = context
         self._timeout = context.project.settings.timeout
@@ -120,8 +123,8 @@ class MainThreadExecutor(Generic[Result]):
 
         def interrupt_if_late() -> None:
             self._context.release_hung_calls()
-            if state in self._context.running and self._context.is_late(state):
-                raise TimeoutInterrupt
+            if state in self._context.running and self._context.is_late(state) and not state.timer.is_paused:
+                raise self._interrupt
 
         try:
             with process.repeating_alarm(interrupt_if_late, after=self._timeout, every=TICK):

@@ -192,7 +192,8 @@ class _JudgeRunner:
         project = self._context.project
         name = attempt.case
         case = project.suite.entries[name].case
-        material = {"input": case.turn_inputs or case.input, "reply": attempt.reply, "rubric": project.rubric_of(name)}
+        given = (attempt.trace and attempt.trace.input) or case.turn_inputs or case.input
+        material = {"input": given, "reply": attempt.reply, "rubric": project.rubric_of(name)}
         if case.reference:
             material["reference"] = case.reference
         if attempt.trace and attempt.trace.earlier_replies:

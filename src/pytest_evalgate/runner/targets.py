@@ -48,7 +48,7 @@ class FunctionTarget:
     @contextmanager
     def start(self, context: RunContext) -> Iterator[AttemptExecutor]:
         learn_environment()
-        with _capturing(self.capture_output), closing(App(self.function, context)) as app:
+        with capturing(self.capture_output), closing(App(self.function, context)) as app:
             runner = AttemptRunner(app, context)
             if context.project.settings.concurrency == 1:
                 yield MainThreadExecutor(runner, context)
@@ -66,12 +66,12 @@ class ConfiguredTarget:
     def start(self, context: RunContext) -> Iterator[AttemptExecutor]:
         with ExitStack() as stack:
             # Before the import, since the app may hand sys.stderr to a log handler as it loads.
-            stack.enter_context(_capturing(self.capture_output))
+            stack.enter_context(capturing(self.capture_output))
             function = _load_or_explain(context.project, stack)
             yield stack.enter_context(FunctionTarget(function, capture_output=False).start(context))
 
 
-def _capturing(wanted: bool) -> AbstractContextManager[None]:
+def capturing(wanted: bool) -> AbstractContextManager[None]:
     return capturing_output() if wanted else nullcontext()
 
 

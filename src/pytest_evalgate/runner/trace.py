@@ -14,6 +14,7 @@ from pytest_evalgate.gate.attempt import Trace, TracedToolCall
 from pytest_evalgate.llm.attempt import CallLog
 from pytest_evalgate.project.reply import TargetReply, ToolCall
 from pytest_evalgate.util.masking import excerpt, quote
+from pytest_evalgate.util.user_code import is_in_a_library
 
 
 def with_all_tool_calls(replies: Sequence[TargetReply], log: CallLog) -> list[TargetReply]:
@@ -77,17 +78,18 @@ _OUR_FOLDER = str(Path(__file__).parent.parent)
 
 
 def build_trace(
-    replies: Sequence[TargetReply], tool_calls: Sequence[tuple[int, ToolCall]], error: BaseException | None
+    replies: Sequence[TargetReply], tool_calls: Sequence[tuple[int, ToolCall]], error: BaseException | None, given: str
 ) -> Trace | None:
-    """None if there is nothing to keep. Each tool call comes with its turn."""
+    """None if there is nothing to keep. Each tool call comes with its turn. `given` is a recorded input."""
     data = replies[-1].data if replies else None
-    if len(replies) < 2 and data is None and not tool_calls and error is None:
+    if len(replies) < 2 and data is None and not tool_calls and error is None and not given:
         return None
     return Trace(
         earlier_replies=tuple(excerpt(reply.text, MAX_EARLIER_REPLY) for reply in replies[:-1][:MAX_ITEMS]),
         tool_calls=tuple(_traced(call, turn) for turn, call in tool_calls[:MAX_ITEMS]),
         data="" if data is None else quote(data, MAX_TEXT),
         traceback=excerpt(_apps_frames(error), MAX_TEXT) if error else "",
+        input=excerpt(given, MAX_TEXT),
     )
 
 
@@ -96,6 +98,10 @@ def _traced(call: ToolCall, turn: int) -> TracedToolCall:
 
 
 def _apps_frames(error: BaseException) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    outside_evalgate = [frame for frame in frames if not frame.filename.startswith(_OUR_FOLDER)]
-    return "".join(traceback.format_list(outside_evalgate[-MAX_FRAMES:]))
+    """From the project's first frame to its last. The libraries below it count only for a crash."""
+    frames = [it for it in traceback.extract_tb(error.__traceback__) if not it.filename.startswith(_OUR_FOLDER)]
+    own = [index for index, frame in enumerate(frames) if not is_in_a_library(frame.filename)]
+    if own:
+        is_a_crash = isinstance(error, Exception) and not isinstance(error, AssertionError)
+        frames = frames[own[0] : None if is_a_crash else own[-1] + 1]
+    return "".join(traceback.format_list(frames[-MAX_FRAMES:]))

@@ -17,14 +17,17 @@ from pytest_evalgate.llm.attempt import AttemptState, current_caller
 from pytest_evalgate.llm.http import HttpResponse
 from pytest_evalgate.llm.retries import Retries, wait_is_too_long
 from pytest_evalgate.matching.json_values import ABSENT, value_at
+from pytest_evalgate.project.reply import Reply
 from pytest_evalgate.project.settings import UrlTarget
+from pytest_evalgate.project.validation import as_tuple
 from pytest_evalgate.runner.outages import Outage
 from pytest_evalgate.runner.replies import MAX_REPLY_LENGTH, UnusableReply
 from pytest_evalgate.util.errors import UsageError
-from pytest_evalgate.util.masking import excerpt, learn_secret
+from pytest_evalgate.util.masking import excerpt, learn_secret, quote
 
 # The service was not reached, or is busy. A 500 is the app failing, and a retry could hide that.
 TRANSIENT_STATUSES = (0, 429, 502, 503, 504)
+ARGUMENT_KEYS = ("arguments", "args", "input", "parameters")
 MAX_RESPONSE_BYTES = 2 * MAX_REPLY_LENGTH
 
 
@@ -85,13 +88,45 @@ class Service:
             body = json.loads(response.body)
         except ValueError:
             raise UnusableReply(f"the service's answer is not JSON: {_shown(response)}") from None
-        field = self._setting.reply_field
-        if not field:
-            return body
-        reply = value_at(body, field)
-        if reply is ABSENT:
-            raise UnusableReply(f"the service's answer has no '{field}' (see `reply_field`): {_shown(response)}")
-        return reply
+        reply = self._field("reply_field", body, response)
+        setting = self._setting
+        if setting.data_field is None and setting.tool_calls_field is None:
+            return reply
+        is_text = isinstance(reply, str)
+        data = None if is_text else reply
+        if setting.data_field is not None:
+            data = self._field("data_field", body, response)
+        tool_calls = None
+        if setting.tool_calls_field is not None:
+            tool_calls = _tool_calls_in(self._field("tool_calls_field", body, response))
+        if is_text or reply is None or data is reply:  # the text is null if the model only called a tool
+            return Reply(reply if is_text else "", data, tool_calls)
+        return Reply(json.dumps(reply, ensure_ascii=False), data, tool_calls)
+
+    def _field(self, setting: str, body: Any, response: HttpResponse) -> Any:
+        """The part of the answer that this setting names. An empty name is all of it."""
+        path = getattr(self._setting, setting)
+        value = value_at(body, path) if path else body
+        if value is ABSENT:
+            raise UnusableReply(f"the service's answer has no '{path}' (see `{setting}`): {_shown(response)}")
+        return value
+
+
+def _tool_calls_in(listed: Any) -> list[dict[str, Any]]:
+    """A list of names, or of calls as the providers write them. Null is no call.
+
+    Anything else is refused, since a call that wasn't understood would pass its ban.
+    """
+    calls = []
+    for item in as_tuple(listed or []):
+        call = item.get("function", item) if isinstance(item, dict) else {"name": item}
+        name = call.get("name") if isinstance(call, dict) else None
+        given = [key for key in ARGUMENT_KEYS if name and key in call]
+        has_unknown_arguments = name and not given and any(isinstance(value, dict) for value in call.values())
+        if not isinstance(name, str) or has_unknown_arguments:
+            raise UnusableReply(f'`tool_calls_field` must hold names or {{"name", "arguments"}}, not {quote(item)}.')
+        calls.append({"name": name, "arguments": (call[given[0]] if given else None) or {}})
+    return calls
 
 
 def _filled_in(headers: Mapping[str, str]) -> dict[str, str]:
