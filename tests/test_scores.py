@@ -49,7 +49,7 @@ def test_anything_but_a_number_from_0_to_1_is_an_error(app, value):
     app.checks = {"recall": lambda reply, _: value}
     app.cases(CASES[:1])
     run = app.update()
-    assert (run.ending, "Return a number from 0 to 1" in run.words) == (("incomplete", 75), True)
+    assert (run.ending, "Give a number from 0 to 1" in run.words) == (("incomplete", 75), True)
 
 
 def test_a_crash_scores_0(search, provider):
