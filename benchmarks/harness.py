@@ -16,6 +16,10 @@ from typing import NamedTuple
 HERE = Path(__file__).parent
 PYTEST = [sys.executable, "-m", "pytest", "-q"]
 
+IS_TINY = "--tiny" in sys.argv  # for CI, which only checks that each benchmark still runs
+if IS_TINY:
+    sys.argv.remove("--tiny")
+
 CATEGORIES = ["allergy", "cakes", "delivery", "hampers", "hours", "menu", "payment"]
 
 INSTANT_BOT = """
@@ -33,6 +37,10 @@ def answer(text):
         client.messages.create(model="claude-haiku-5-5", max_tokens=5, system=system[:7], messages=messages)
     return client.messages.create(model="claude-haiku-5-5", max_tokens=100, system=system, messages=messages).content[0].text
 """
+
+
+def sized(count):
+    return min(count, 2) if IS_TINY else count
 
 
 class Timing(NamedTuple):
@@ -110,8 +118,8 @@ class Project:
     def forget(self):
         shutil.rmtree(self.root / ".evalgate", ignore_errors=True)
 
-    def gate(self, *options):
-        timing = self.time(*PYTEST, "--evalgate", *options)
+    def gate(self, *options, **env):
+        timing = self.time(*PYTEST, "--evalgate", *options, **env)
         self.verdict = json.loads((self.root / ".evalgate/verdict.json").read_bytes())
         passing = sum(case["passes"] > 0 for case in self.verdict["cases"].values())
         assert (self.verdict["verdict"], passing) == ("pass", self.passing), self.out[-3000:]

@@ -40,7 +40,9 @@ async def answer(request):
         usage["cache_creation_input_tokens"] = prompt_tokens
     charges.append(sum(PRICES[kind] * tokens for kind, tokens in usage.items()))
 
-    if prompt != "instant":
+    if prompt == "half a second":
+        await asyncio.sleep(0.5)
+    elif prompt != "instant":
         await asyncio.sleep(random.Random(question).lognormvariate(math.log(0.93), 0.35))
     if is_cached:  # only now, so calls that were sent together all pay for a write
         cached_prompts.add(prompt)

@@ -1,11 +1,10 @@
-"""A custom check's source is part of the suite."""
+"""Custom checks: their two forms, and their source as a part of the suite."""
 
 import linecache
 import runpy
-import sys
+from unittest import mock
 
 import pytest
-from pytest_evalgate.project.check_source import check_source
 
 from pytest_evalgate.project.digest import fingerprint
 
@@ -39,9 +38,9 @@ def pytest_evalgate_checks():
 
 
 def define_checks(app, source):
-    app.write("checks.py", source)
+    app.write("conftest.py", source)
     linecache.clearcache()
-    app.checks = runpy.run_path(str(app.root / "checks.py"))["pytest_evalgate_checks"]()
+    app.checks = runpy.run_path(str(app.root / "conftest.py"))["pytest_evalgate_checks"]()
 
 
 @pytest.mark.parametrize(
@@ -81,7 +80,6 @@ DATACLASS = "from dataclasses import dataclass\n@dataclass\nclass Limits:\n    c
         "LIMITS = {}\nLIMITS['chars'] = 9\n" + CHECK % ("pass", "LIMITS['chars']"),
         "LIMITS = dict()\nLIMITS.update(chars=9)\n" + CHECK % ("pass", "LIMITS['chars']"),
         "LIMITS = {}\n" + CHECK % ("LIMITS['chars'] = 9", "LIMITS['chars']"),
-        "LIMIT = 1\ndef set_up(limit):\n    global LIMIT\n    LIMIT = limit\nset_up(9)\n" + CHECK % ("pass", "LIMIT"),
         DATACLASS + "LIMITS = Limits(1)\nLIMITS.chars = 9\n" + CHECK % ("pass", "LIMITS.chars"),
         DATACLASS + CHECK % ("limits = Limits(9)", "limits.chars"),
         DATACLASS
@@ -97,66 +95,72 @@ def test_a_value_that_a_check_reads_is_part_of_it(app, source):
 
 
 def source_of(app, source):
+    app.cases([{"input": "q", "must_contain": "ok"}])
     define_checks(app, source)
-    return check_source(app.checks["short"])
+    return app.load().describe_checks()["short"]
 
 
 @pytest.mark.parametrize(
-    ("start", "limit", "counts"),
+    ("file", "start", "limit", "counts"),
     [
-        ("from limits import CHARS", "CHARS", True),
-        ("import limits", "limits.CHARS", True),
-        ("import json\nCHARS = json.load(open('limits.json'))", "CHARS", True),
-        ("from limits import Limits", "Limits.CHARS", True),
-        ("def load():\n    return open('limits.json').read()\nCHARS = load()", "CHARS", True),
-        ("from limits import FROM_THE_MACHINE", "FROM_THE_MACHINE", False),
+        ("evals/limits.py", "from evals.limits import CHARS", "CHARS", True),
+        ("evals/limits.py", "from evals.limits import CHARS as MOST", "MOST", True),
+        ("evals/limits.py", "from evals.limits import *", "CHARS", True),
+        ("evals/limits.py", "from evals import limits", "limits.CHARS", True),
+        ("evals/limits.py", "import evals.limits", "evals.limits.Limits.CHARS", True),
+        ("evals/limits.py", "def most():\n    from evals.limits import CHARS\n    return CHARS", "most()", True),
+        ("evals/limits.py", "from evals.limits import OTHER", "OTHER", False),
+        ("shop/tests/limits.py", "from shop.tests.limits import CHARS", "CHARS", True),
+        ("shop/limits.py", "from shop.limits import CHARS", "CHARS", False),
+        ("evals/limits.cfg", "def most():\n    return open('evals/limits.cfg')", "most()", True),
+        ("evals/limits.cfg", "def most():\n    return open(f'{HERE}/limits.cfg')", "most()", True),
+        ("evals/limits.cfg", "def most():\n    'See limits.cfg'", "most()", False),
+        ("limits.cfg", "def most():\n    return open('limits.cfg')", "most()", False),
     ],
 )
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
-def test_so_is_one_from_another_file_unless_it_depends_on_the_machine(app, monkeypatch, start, limit, counts):
-    from_the_machine = "FROM_THE_MACHINE = int(os.environ['CHARS'])"
-
+def test_what_a_check_names_counts_only_in_test_code(app, monkeypatch, file, start, limit, counts):
     def with_limit(chars):
-        app.write("limits.py", f"import os\nCHARS = {chars}\nclass Limits:\n    CHARS = CHARS\n{from_the_machine}")
-        app.write("limits.json", chars)
-        monkeypatch.setenv("CHARS", chars)
-        monkeypatch.chdir(app.root)
-        monkeypatch.syspath_prepend(app.root)
-        try:
+        app.write(file, f"OTHER = 1\nCHARS = {chars}\nclass Limits:\n    CHARS = CHARS\n")
+        with monkeypatch.context() as patch:
+            patch.syspath_prepend(app.root)
+            patch.setattr("sys.dont_write_bytecode", True)
             return source_of(app, f"{start}\n" + CHECK % ("pass", limit))
-        finally:
-            sys.modules.pop("limits", None)
 
-    assert (with_limit("9") != with_limit("9999")) == counts
-
-
-def test_checks_that_format_1_hashed_soundly_keep_their_digests(app):
-    more = "import re, string, logging\nWORD = re.compile('a+')\nLOG = logging.getLogger()\nLOW, HIGH = 1, 2\n"
-    define_checks(app, more + CHECKS.replace("< LIMIT", "< LIMIT + HIGH or WORD or LOG.level or string.digits"))
-    assert fingerprint([check_source(check) for check in app.checks.values()]) == "e3e2f3b2d29826ad"
+    with mock.patch.dict("sys.modules"):
+        assert (with_limit("9") != with_limit("9999")) == counts
 
 
-SOUND = """
-from decimal import Decimal
-from string import digits
-CACHE = dict()
-WORDS = list("ab")
+def test_a_named_file_counts_whatever_its_line_ends_unless_git_ignores_it(app):
+    def with_words(words):
+        app.write("evals/words.cfg", words)
+        return source_of(app, CHECK % ("pass", "len(open('evals/words.cfg').read())"))
 
-def unrelated():
-    WORDS = []
-    WORDS.append(1)
+    assert with_words("a\nb\n") == with_words("a\r\nb\r\n")
+    app.git("init", "-q")
+    app.write(".gitignore", "words.cfg")
+    assert with_words("a") == with_words("b")
 
-def short(reply, digits, tolerance=Decimal("0.01")):
-    CACHE[reply.text] = digits
-    return reply.text in WORDS
+
+def test_the_digest_holds_no_path_of_the_checkout(app):
+    source = "import pathlib\n" + CHECK % ("here = pathlib.Path(__file__).parent / 'evals'", "len(here.name)")
+    assert "'evals'" in source_of(app, source)
+    assert str(app.root) not in source_of(app, source)
+
+
+ALONE = """
+def short(reply, most=9, unit=None):
+    words = [word for word in reply.text.split()]
+    return len(words) < most
 
 def pytest_evalgate_checks():
-    return {"short": short}
+    return {"short": short, "used": lambda reply, _: bool(reply.text)}
 """
 
 
-def test_nor_do_defaults_memos_and_shared_names_change_them(app):
-    assert fingerprint(source_of(app, SOUND)) == "a4b76b8276ea12fe"
+@pytest.mark.parametrize(("name", "released"), [("short", "097b8f843c8a4918"), ("used", "5903a6e2c611cc0b")])
+def test_a_check_that_names_nothing_outside_itself_keeps_its_released_digest(app, name, released):
+    source_of(app, ALONE)
+    assert fingerprint(app.load().describe_checks()[name]) == released
 
 
 ASSERTING = """

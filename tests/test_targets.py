@@ -191,6 +191,34 @@ def test_a_service_as_the_target(project, provider):
     assert "pin=4711" not in written
 
 
+@pytest.mark.parametrize(
+    ("tools", "status"),
+    [
+        ([{"name": "find", "arguments": {"id": 7}}], "passed"),
+        ([{"type": "function", "function": {"name": "find", "arguments": '{"id": 7}'}}], "passed"),
+        ([{"type": "tool_use", "name": "find", "input": {"id": 7}}], "passed"),
+        ([{"name": "find", "args": {"id": 7}}, "cancel"], "failed"),
+        (None, "failed"),
+        ([{"tool": "cancel"}], "error"),
+        ([{"name": "find", "with": {"id": 7}}], "error"),
+    ],
+)
+def test_a_service_gives_its_data_and_its_tool_calls(app, provider, tools, status):
+    provider.respond = lambda *_: Fails(200, body={"reply": "ok", "order": {"state": "sent"}, "log": {"tools": tools}})
+    app.answer = None
+    app.settings(target={"url": f"{provider.url}/chat", "data_field": "order", "tool_calls_field": "log.tools"})
+    tool_checks = {"must_call": {"name": "find", "arguments": {"id": 7}}, "must_not_call": "cancel"}
+    app.cases(rows("case", 1, fields={"state": "sent"}, **tool_checks))
+    assert app.focused().status_list == [status]
+
+
+def test_a_field_that_the_service_leaves_out_is_an_error(app, provider):
+    app.answer = None
+    app.settings(target={"url": f"{provider.url}/chat", "tool_calls_field": "tools"})
+    app.cases(rows("case", 1, must_not_call="cancel"))
+    assert "has no 'tools' (see `tool_calls_field`)" in app.focused().words
+
+
 def test_a_service_that_asks_for_a_wait_longer_than_the_timeout_is_not_waited_for(app, provider):
     provider.respond = lambda question, request: Fails(429, headers={"retry-after": "600"})
     app.settings(target={"url": f"{provider.url}/chat"})

@@ -27,6 +27,7 @@ class Fails:
     status: int
     message: str = "no"
     headers: dict = field(default_factory=lambda: {"retry-after-ms": "5"})
+    body: object = None  # in place of the usual error
 
 
 class Provider(ThreadingHTTPServer):
@@ -86,7 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
         said = self.server.respond(question, request)
         if isinstance(said, Fails):
             error = {"type": "api_error", "message": said.message}
-            return self.send(said.status, {"error": error, "message": said.message}, said.headers)
+            return self.send(said.status, said.body or {"error": error, "message": said.message}, said.headers)
         said = Says(said) if isinstance(said, str) else said
 
         is_the_users_service = wire.format_for(path) is None or ("model" not in request and "/model" not in path)
