@@ -19,6 +19,7 @@ from functools import cache
 from pathlib import Path
 from statistics import mean, median
 
+from harness import sized
 from tabulate import tabulate
 
 from pytest_evalgate.checks.grader import Grader
@@ -39,9 +40,9 @@ RELEASE = "d59bb68"
 PROMPT = "prompts/support.md"
 FIRST_ROUND = 332  # attempts of a gate run, and so blame's limit
 FLAKY_SHARE = 0.12
-TIDIES = 50  # for each number of faults
-NOISY_SEEDS = 4  # for each tidy
-COVERAGE_SEEDS = 100
+TIDIES = sized(50)  # for each number of faults
+NOISY_SEEDS = sized(4)  # for each tidy
+COVERAGE_SEEDS = sized(100)
 
 
 class Crumb:

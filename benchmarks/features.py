@@ -24,14 +24,6 @@ ASYNC = WAITING.replace("def answer", "async def answer").replace("time.sleep", 
 BUSY = WRAPPED + "def answer(text):\n    sum(range(int(os.environ.get('WORK', 0))))\n    return instant(text)"
 PROSE = "Our **caf\xe9** bakes 1,200 loaves \u2014 that\u2019s about \xa34.80 each, and they keep well. " * 1300
 LONG = WRAPPED + f"def answer(text):\n    return text + ' ' + {PROSE[:100_000]!r} + ' ' + instant(text)"  # no two alike
-TRACED = (
-    WRAPPED
-    + """
-from pytest_evalgate import Reply, ToolCall
-def answer(text):
-    return Reply(instant(text), data={"asked": text}, tool_calls=[ToolCall("find", {"text": text})])
-"""
-)
 FLAKY = (
     WRAPPED
     + """
@@ -84,7 +76,10 @@ def by_size(make, size):
     project.commit()
     yield "gate", timed(project.gate)
     yield "gate, against a base ref", timed(lambda: project.gate("--evalgate-base=HEAD"))
-    yield "`-m`, for a seventh of the cases", timed(lambda: project.time(*PYTEST, "-m=allergy", status=int(size > 49)))
+    yield (
+        "`-m`, for a seventh of the cases",
+        timed(lambda: project.time(*PYTEST, "-m=allergy", status=int(project.count > 49))),
+    )
     yield "`pytest-evalgate flakes`", timed(lambda: project.time(command, "flakes"))
     for shard in ("1", "2"):
         timing = timed(lambda shard=shard: project.time(*PYTEST, f"--evalgate-shard={shard}/2"))
@@ -123,17 +118,17 @@ def print_by_size(measure, make, sizes):
 
 
 def whole_runs(make):
-    huge = make(TRACED, 100_000)
-    huge.record()
-    yield "gate, 100,000 cases, each with data and a tool call", timed(huge.gate)
     wordy = make(LONG, 5000, must_not_contain=["nut-free"])
-    yield "5,000 replies of 100 KB", timed(lambda: wordy.time(*PYTEST, "evals", "--tb=no", status=1))
+    yield (
+        "5,000 replies of 100 KB",
+        timed(lambda: wordy.time(*PYTEST, "evals", "--tb=no", status=int(wordy.count > 19))),
+    )
 
     for kind, bot in (("sync", WAITING), ("async", ASYNC)):
         project = make(
             bot, 236, settings='critical = ["allergy"]', must_contain_any=["48", "no idea"], must_contain=None
         )
-        project.passing = 236
+        project.passing = project.count
         project.record()
         project.env["WAIT"] = "0.93"
         yield f"gate, 236 cases (304 attempts), {kind} target that waits 0.93 s", timed(project.gate)

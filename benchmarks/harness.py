@@ -37,9 +37,32 @@ def answer(text):
         client.messages.create(model="claude-haiku-5-5", max_tokens=5, system=system[:7], messages=messages)
     return client.messages.create(model="claude-haiku-5-5", max_tokens=100, system=system, messages=messages).content[0].text
 """
+OPENAI_BOT = """
+import os, openai
+client = openai.OpenAI()
+
+def ask(system, text, max_tokens):
+    messages = [{"role": "developer", "content": system}, {"role": "user", "content": text}]
+    return client.chat.completions.create(model="gpt-5.6-sol", max_tokens=max_tokens, messages=messages).choices[0].message.content
+
+def answer(text):
+    system = os.environ.get("PROMPT", "You answer a bakery's customers.")
+    if os.environ.get("ROUTER"):
+        ask(system[:7], text, 5)
+    return ask(system, text, 100)
+"""
+TRACED_BOT = (
+    INSTANT_BOT.replace("def answer", "def instant")
+    + """
+from pytest_evalgate import Reply, ToolCall
+def answer(text):
+    return Reply(instant(text), data={"asked": text}, tool_calls=[ToolCall("find", {"text": text})])
+"""
+)
 
 
 def sized(count):
+    """The count itself, or 2 at most with `--tiny`."""
     return min(count, 2) if IS_TINY else count
 
 
@@ -70,10 +93,13 @@ def workplace():
 class Project:
     """Every 20th case fails. The seed picks the questions, and with them the provider's latencies."""
 
-    def __init__(self, root, url, bot, count, seed=0, settings="", **fields):
+    def __init__(self, root, url, bot, count, seed=0, settings="", python=sys.executable, **fields):
+        count = sized(count)
         self.root, self.url, self.count, self.passing = root, url, count, count - count // 20
         self.env = {"PATH": os.environ["PATH"], "HOME": str(root), "LANG": "C.UTF-8"}
         self.env |= {"ANTHROPIC_API_KEY": "dummy-key-for-benchmarks", "ANTHROPIC_BASE_URL": url}
+        self.env |= {"OPENAI_API_KEY": "dummy-key-for-benchmarks", "OPENAI_BASE_URL": f"{url}/v1"}
+        self.pytest = [python, *PYTEST[1:]]
         self.write("bot.py", bot)
         table = f'[tool.evalgate]\ntarget = "bot:answer"\nreplay_hosts = ["127.0.0.1"]\n{settings}\n'
         self.write("pyproject.toml", f'[tool.pytest.ini_options]\npythonpath = ["."]\n\n{table}')
@@ -104,7 +130,7 @@ class Project:
         return Timing(seconds, usage.ru_maxrss / 1024)
 
     def record(self, *options):
-        return self.time(*PYTEST, "--evalgate-update", *options, PROMPT="instant")
+        return self.time(*self.pytest, "--evalgate-update", *options, PROMPT="instant")
 
     def commit(self):
         for command in ("init -q", "add -A", "-c user.name=bench -c user.email=bench@example.com commit -qm start"):
@@ -119,7 +145,7 @@ class Project:
         shutil.rmtree(self.root / ".evalgate", ignore_errors=True)
 
     def gate(self, *options, **env):
-        timing = self.time(*PYTEST, "--evalgate", *options, **env)
+        timing = self.time(*self.pytest, "--evalgate", *options, **env)
         self.verdict = json.loads((self.root / ".evalgate/verdict.json").read_bytes())
         passing = sum(case["passes"] > 0 for case in self.verdict["cases"].values())
         assert (self.verdict["verdict"], passing) == ("pass", self.passing), self.out[-3000:]

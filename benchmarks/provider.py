@@ -1,7 +1,7 @@
-"""A loopback stand-in for the Messages API, and for a user's own service at /chat. It prints its port.
+"""A loopback stand-in for Anthropic's Messages, OpenAI's Chat Completions, and a user's own service at /chat.
 
-A question always takes the same time (lognormal, median 0.93 s, sigma 0.35), so every contender waits alike. It bills by
-Anthropic's published rules for prompt caching. A POST to /bill reads the bill, and starts afresh.
+It prints its port. A question always takes the same time (lognormal, median 0.93 s, sigma 0.35), so every contender waits
+alike. It bills by each provider's published rules for prompt caching. A POST to /bill reads the bill, and starts afresh.
 """
 
 import asyncio
@@ -9,12 +9,15 @@ import json
 import math
 import random
 import re
+from collections import Counter
 
 CHARACTERS_PER_TOKEN = 4
 OUTPUT_TOKENS = 100
-MIN_CACHED_TOKENS = 512
-# As multiples of an input token's price.
-PRICES = {"input_tokens": 1, "cache_creation_input_tokens": 1.25, "cache_read_input_tokens": 0.1, "output_tokens": 5}
+QUESTION_TOKENS = 20
+MIN_CACHED_BY_CLAUDE = 512
+MIN_CACHED_BY_GPT = 1024
+# As multiples of an input token's price. Claude Haiku 5.5 and GPT-5.6 Sol have the same.
+PRICES = {"input": 1, "write": 1.25, "read": 0.1, "output": 5}
 
 cached_prompts = set()
 charges = []
@@ -24,33 +27,61 @@ def reply_to(question):
     return "Sorry, no idea." if int(question.split()[-1]) % 20 == 19 else "That takes 48 hours."
 
 
+def claude_tokens(prompt, is_marked):
+    """Nothing is cached without a mark."""
+    prompt_tokens = len(prompt) // CHARACTERS_PER_TOKEN
+    if not is_marked or prompt_tokens < MIN_CACHED_BY_CLAUDE:
+        return Counter(input=prompt_tokens + QUESTION_TOKENS)
+    if prompt in cached_prompts:
+        return Counter(read=prompt_tokens, input=QUESTION_TOKENS)
+    return Counter(write=prompt_tokens, input=QUESTION_TOKENS)
+
+
+def gpt_tokens(prompt, is_marked):
+    """From GPT-5.6 on, a long request is written up to the end of its question, which no other case can read."""
+    prompt_tokens = len(prompt) // CHARACTERS_PER_TOKEN
+    if prompt_tokens < MIN_CACHED_BY_GPT:
+        return Counter(input=prompt_tokens + QUESTION_TOKENS)
+    if is_marked and prompt in cached_prompts:
+        return Counter(read=prompt_tokens, write=QUESTION_TOKENS)
+    return Counter(write=prompt_tokens + QUESTION_TOKENS)
+
+
+def as_message(model, text, tokens):
+    usage = {"input_tokens": tokens["input"], "output_tokens": tokens["output"]}
+    usage |= {"cache_creation_input_tokens": tokens["write"], "cache_read_input_tokens": tokens["read"]}
+    message = {"id": "msg_1", "type": "message", "role": "assistant", "model": model}
+    return message | {"content": [{"type": "text", "text": text}], "stop_reason": "end_turn", "usage": usage}
+
+
+def as_completion(model, text, tokens):
+    usage = {"prompt_tokens": tokens.total() - tokens["output"], "completion_tokens": tokens["output"]}
+    usage["prompt_tokens_details"] = {"cached_tokens": tokens["read"], "cache_write_tokens": tokens["write"]}
+    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+    return {"id": "chatcmpl-1", "object": "chat.completion", "model": model, "choices": [choice], "usage": usage}
+
+
 async def answer(request):
     question = request.get("message") or request["messages"][-1]["content"]
-    system = request.get("system", "")
+    is_gpt = request.get("model", "").startswith("gpt")
+    system = request["messages"][0]["content"] if is_gpt else request.get("system", "")
     prompt = system if isinstance(system, str) else "".join(block["text"] for block in system)
-    prompt_tokens = len(prompt) // CHARACTERS_PER_TOKEN
-    output_tokens = min(OUTPUT_TOKENS, request.get("max_tokens", OUTPUT_TOKENS))
-    usage = dict.fromkeys(PRICES, 0) | {"input_tokens": 20, "output_tokens": output_tokens}
-    is_cached = not isinstance(system, str) and "cache_control" in system[-1] and prompt_tokens >= MIN_CACHED_TOKENS
-    if not is_cached:
-        usage["input_tokens"] += prompt_tokens
-    elif prompt in cached_prompts:
-        usage["cache_read_input_tokens"] = prompt_tokens
-    else:
-        usage["cache_creation_input_tokens"] = prompt_tokens
-    charges.append(sum(PRICES[kind] * tokens for kind, tokens in usage.items()))
+    is_marked = not isinstance(system, str) and ("prompt_cache_breakpoint" if is_gpt else "cache_control") in system[-1]
+    tokens = gpt_tokens(prompt, is_marked) if is_gpt else claude_tokens(prompt, is_marked)
+    tokens["output"] = min(OUTPUT_TOKENS, request.get("max_tokens", OUTPUT_TOKENS))
+    charges.append(sum(PRICES[kind] * count for kind, count in tokens.items()))
 
     if prompt == "half a second":
         await asyncio.sleep(0.5)
     elif prompt != "instant":
         await asyncio.sleep(random.Random(question).lognormvariate(math.log(0.93), 0.35))
-    if is_cached:  # only now, so calls that were sent together all pay for a write
+    if is_marked:  # only now, so calls that were sent together all pay for a write
         cached_prompts.add(prompt)
     if "message" in request:
         return {"reply": reply_to(question)}
-    content = [{"type": "text", "text": reply_to(question)}]
-    message = {"id": "msg_1", "type": "message", "role": "assistant", "model": request["model"], "content": content}
-    return message | {"stop_reason": "end_turn", "usage": usage}
+    if is_gpt:
+        return as_completion(request["model"], reply_to(question), tokens)
+    return as_message(request["model"], reply_to(question), tokens)
 
 
 def as_stream(message):

@@ -11,14 +11,14 @@ import tempfile
 import time
 from pathlib import Path
 
+from harness import sized
 from tabulate import tabulate
 
-from pytest_evalgate import garbage
 from pytest_evalgate.cli.promptfoo.command import import_promptfoo
 from pytest_evalgate.project.loader import load_suite
 from pytest_evalgate.project.settings import load_settings
 
-SIZES = (10_000, 100_000)
+SIZES = (sized(10_000), sized(100_000))
 
 
 def as_csv(cases):
@@ -60,7 +60,7 @@ def seconds_to_import(_, size, root):
 
 
 def timed(measure, kind, size):
-    with tempfile.TemporaryDirectory() as folder, garbage.garbage_collected_rarely():  # as in a run
+    with tempfile.TemporaryDirectory() as folder:
         return measure(kind, size, Path(folder))
 
 

@@ -87,6 +87,32 @@ STYLES = [
 ]
 """
 
+INTERACTIONS = """
+from google import genai
+client = genai.Client(api_key="dummy", http_options={"base_url": URL, "retry_options": {"attempts": 1}})
+OPTIONS = {"model": "gemini-2.5-flash", "system_instruction": PROMPT}
+STYLES = [
+    lambda text: client.interactions.create(input=text, **OPTIONS),
+    lambda text: client.interactions.create(input=text, stream=True, **OPTIONS),
+    lambda text: client.aio.interactions.create(input=text, **OPTIONS),
+    lambda text: client.aio.interactions.create(input=text, stream=True, **OPTIONS),
+]
+"""
+
+URLLIB = """
+from urllib.request import Request, urlopen
+
+def post(text, **more):
+    body = json.dumps({"model": HAIKU, "system": PROMPT, "messages": user(text), **more}).encode()
+    return urlopen(Request(URL + "/v1/messages", body, {"Accept-Encoding": "gzip"}))
+
+def streamed(text):
+    with post(text, stream=True) as response:
+        yield from (json.loads(line[5:]) for line in response if line.startswith(b"data:"))
+
+STYLES = [lambda text: json.load(post(text)), streamed]
+"""
+
 OLLAMA = """
 import ollama
 client = ollama.Client(host=URL)
@@ -201,6 +227,8 @@ BOTS = {
     "openai": ("openai", OPENAI),
     "boto3": ("boto3", BOTO3),
     "gemini": ("google.genai", GEMINI),
+    "interactions": ("google.genai.interactions", INTERACTIONS),
+    "urllib": ("urllib.request", URLLIB),
     "ollama": ("ollama", OLLAMA),
     "cohere": ("cohere", COHERE),
     "litellm": ("litellm", LITELLM),

@@ -57,10 +57,12 @@ def test_a_transient_fault_is_tried_twice_more_and_a_reply_never_is(recorded, pr
         (Fails(404), "Check the model's name"),
         (Fails(429, "enforced_spend_limit_reached"), "spend limit"),
         (Fails(400, "You have reached your specified usage limits"), "spend limit"),
-        (Fails(429), "attempts in a row failed"),
+        (Fails(503), "attempts in a row failed"),
+        (Fails(429), "raise the account's quota"),
     ],
 )
-def test_a_fault_that_will_not_pass_stops_the_run_early(app, provider, fault, said):
+def test_a_fault_that_will_not_pass_stops_the_run_early(app, provider, monkeypatch, fault, said):
+    monkeypatch.setattr("pytest_evalgate.llm.retries.PATIENCE", 0.2)
     app.answer = apologising(provider.ask)
     app.cases(rows("hours", 500))
     provider.respond = lambda question, request: fault

@@ -132,3 +132,17 @@ def test_init_fits_the_repositorys_branch_projects_and_prompt_folders(app):
     assert ("branches: [trunk]" in workflow, "\n  gate-services-bot:" in workflow) == (True, True)
     owned = [line.split()[0] for line in (top / ".github/CODEOWNERS").read_text().splitlines()[1:]]
     assert [path for path in owned if "prompts" in path] == ["/services/bot/src/bot/prompts/"]
+
+
+def test_the_check_gets_another_name_if_a_workflow_has_a_job_called_gate(app):
+    app.write(".github/workflows/ci.yml", "jobs:\n  gate:\n    runs-on: ubuntu-latest\n")
+    assert 'require the check "evalgate"' in app.cli("init").words
+    assert "\n  evalgate:\n" in app.read(".github/workflows/evalgate.yml")
+
+
+@pytest.mark.parametrize("branch", ["1.10", "on", "release,2"])
+def test_a_branchs_name_stays_text_in_the_workflow(app, branch):
+    app.commit()
+    app.git("branch", "-m", branch)
+    app.cli("init")
+    assert f'branches: ["{branch}"]' in app.read(".github/workflows/evalgate.yml")

@@ -107,6 +107,54 @@ def test_retries_wait_as_asked_and_the_wait_is_not_the_attempts_time(context):
     assert (attempt.log.faults, attempt.timer.seconds) == ([], 0)
 
 
+@pytest.mark.parametrize(
+    ("body", "seconds"),
+    [
+        (b'{"error": {"details": [{"retryDelay": "41s"}]}}', 41),
+        (b'{"error": {"message": "Please try again in 250ms."}}', 0.25),
+        (b'{"error": {"message": "Please retry after 20 seconds."}}', 20),
+    ],
+)
+def test_a_rate_limit_pauses_every_call_for_as_long_as_its_body_asks(context, clock, body, seconds):
+    call = AppCall(context, start_attempt(context))
+    call._steps.send(HttpResponse(429, body))
+    assert AppCall(context, start_attempt(context)).sleeps == [seconds]
+    assert context.stop.reason is None
+
+
+def test_rate_limits_are_waited_out_for_90_seconds_and_no_longer(context):
+    attempt = start_attempt(context)
+    call = AppCall(context, attempt)
+    while call.result is None:
+        call.gets(failure(429))
+    assert call.sleeps == [1, 2, 4, 8, 16, 20, 20, 19]
+    assert attempt.timer.seconds == 0
+    assert "for 90 s" in context.stop.reason.message
+
+
+def test_an_answer_renews_the_patience(context):
+    for _ in range(3):
+        assert AppCall(context, start_attempt(context)).gets(failure(429, retry_after="60"), OK).result == OK
+
+
+def test_an_advisor_is_billed_as_its_own_model_live_and_replayed(context):
+    advice = {"type": "advisor_message", "model": "claude-opus-5", "input_tokens": 700, "output_tokens": 300}
+    usage = MESSAGE["usage"] | {"iterations": [{"type": "message", **MESSAGE["usage"]}, advice]}
+    live, replayed = start_attempt(context, "key"), start_attempt(context, "key")
+    AppCall(context, live).gets(HttpResponse(200, json.dumps(MESSAGE | {"usage": usage}).encode()))
+    AppCall(context, replayed)
+    for attempt in (live, replayed):
+        billed = [(call.model, call.tokens.total, call.is_answer) for call in attempt.log.records]
+        assert billed == [("m", 100, True), ("claude-opus-5", 1000, False)]
+
+
+@pytest.mark.parametrize("handle", [{"container": {"id": "c"}}, {"stop_details": {"fallback_credit_token": "t"}}])
+def test_an_answer_with_a_short_lived_handle_is_not_cached(context, handle):
+    AppCall(context, start_attempt(context, "key")).gets(HttpResponse(200, json.dumps(MESSAGE | handle).encode()))
+    assert AppCall(context, start_attempt(context, "key")).result is None
+    assert "short-lived handle" in context.summary().notes[0]
+
+
 def test_the_third_failure_goes_to_the_app_and_stays_a_fault(context):
     attempt = start_attempt(context)
     assert AppCall(context, attempt).gets(*[HttpResponse(500)] * 3).result.status == 500
@@ -159,9 +207,9 @@ def test_our_retries_stand_in_for_the_clients_first_two(context):
 
 
 def test_a_wait_longer_than_the_timeout_stops_the_run(context):
-    call = AppCall(context, start_attempt(context)).gets(failure(429, retry_after="60"))
+    call = AppCall(context, start_attempt(context)).gets(failure(429, retry_after="600"))
     assert (call.sleeps, call.result.headers["x-should-retry"]) == ([], "false")
-    assert "HTTP 429, with a request to wait 60 s" in context.stop.reason.message
+    assert "HTTP 429, with a request to wait 600 s" in context.stop.reason.message
 
 
 def test_the_apps_own_timeout_is_not_tried_again(context):

@@ -49,7 +49,7 @@ def test_a_call_that_may_not_wait_is_decided_at_once():
 def test_after_a_rejection_only_as_many_go_as_the_provider_took():
     limiter = new_limiter()
     tickets = enter(limiter, 3)
-    assert limiter.leave(tickets[0], overloaded=True) == 2
+    limiter.leave(tickets[0], overloaded=True)
     later = enter(limiter, 2)
     assert states(later) == ["waits", "waits"]
     limiter.leave(tickets[1], tokens=100)
@@ -76,7 +76,7 @@ def test_an_attempt_that_timed_out_gives_up_its_place():
 def test_a_waiting_call_that_leaves_takes_no_place():
     limiter = new_limiter(budget=1000)
     _, waiting = enter(limiter, 2)
-    assert limiter.leave(waiting) == 1
+    limiter.leave(waiting)
     assert states([waiting]) == ["refused"]
 
 

@@ -34,6 +34,10 @@ async def ask(body):
     async with httpx2.AsyncClient() as client:
         return (await client.post(URL, json=body)).json()
 """,
+    "urllib.request": """
+import json
+ask = lambda body: json.load(urllib.request.urlopen(URL, json.dumps(body).encode()))
+""",
     "requests": "ask = lambda body: requests.post(URL, json=body).json()",
     "aiohttp": """
 async def ask(body):
@@ -75,6 +79,7 @@ def systems(app, provider):
         {"url": "https://gateway.example.com/v1/messages"},
         {"system": [{"type": "text", "text": LONG}], "tools": [{"name": "find", **MARK}]},
         MARK,
+        {"tools": [{"type": "web_search_20260209", "name": "web_search"}]},
     ],
 )
 def test_a_short_prompt_another_host_and_an_app_that_caches_are_left_alone(body):
@@ -87,6 +92,63 @@ def test_an_app_that_marks_only_its_messages_is_told_what_that_costs():
     assert list(cache.notes()) == []
     cache.mark(request(**MARK))
     assert "Mark the system prompt too" in next(cache.notes())
+
+
+BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+
+
+def to_openai(path, model, headers=None, **body):
+    content = json.dumps({"model": model, **body}).encode()
+    return recognise(HttpRequest(f"https://api.openai.com/v1/{path}", headers or {}, content))
+
+
+@pytest.mark.parametrize(
+    ("path", "field", "kind"), [("chat/completions", "messages", "text"), ("responses", "input", "input_text")]
+)
+@pytest.mark.parametrize(
+    ("model", "is_marked"),
+    [
+        ("gpt-5.6", True),
+        ("gpt-5.10-mini", True),
+        ("gpt-6", True),
+        ("gpt-5.5", False),
+        ("gpt-4o", False),
+        ("gpt-35-turbo", False),
+    ],
+)
+def test_openai_gets_the_mark_from_gpt_5_6_on(path, field, kind, model, is_marked):
+    user = {"role": "user", "content": "hi"}
+    marked = PromptCache(True, ()).mark(
+        to_openai(path, model, **{field: [{"role": "developer", "content": LONG}, user]})
+    )
+    developer = {"role": "developer", "content": [{"type": kind, "text": LONG, **BREAKPOINT}]}
+    assert (marked and json.loads(marked)) == ({"model": model, field: [developer, user]} if is_marked else None)
+
+
+@pytest.mark.parametrize(
+    ("asked", "said"),
+    [
+        (to_openai("responses", "gpt-6", instructions=LONG, input="hi"), "Send it as a developer message"),
+        (to_openai("responses", "gpt-6", {"x-amz-date": "1"}, input=[{"role": "system", "content": LONG}]), "Signed"),
+        (request("https://x/model/claude/invoke", anthropic_version="1"), "Claude on Bedrock and Vertex"),
+    ],
+)
+def test_a_long_prompt_that_can_not_be_marked_gets_a_note(asked, said):
+    cache = PromptCache(True, ())
+    assert cache.mark(asked) is None
+    assert said in next(cache.notes())
+
+
+@pytest.mark.parametrize(
+    "fault", [Fails(529), Fails(429), Fails(500), Fails(400, "Output blocked by content filtering policy")]
+)
+def test_an_overload_or_a_refusal_is_no_rejection_of_the_mark(app, provider, systems, fault):
+    app.settings(concurrency=1)
+    faults = [fault] * (1 if fault.status in (400, 429) else 2)
+    respond = provider.respond
+    provider.respond = lambda *sent: respond(*sent) and (faults.pop() if faults else "ok")
+    assert "rejected the mark" not in app.focused().words
+    assert systems.count(LONG) == (1 if fault.status == 500 else 0)
 
 
 def test_marking_stops_when_no_two_prompts_are_alike():

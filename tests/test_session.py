@@ -266,3 +266,11 @@ def pytest_evalgate_checks():
     assert project.pytest("evals").statuses == {"2": "failed", "3": "passed"}
     project.cases([{"input": "q", "checks": {"shrot": None}}])
     project.update().refuses("cases.jsonl:1: unknown check 'shrot'. Did you mean 'short'?")
+
+
+def test_the_warning_that_our_chardet_causes_in_an_old_requests_fails_no_project(project):
+    warning = "urllib3 (2.8.1) or chardet (7.8.0)/charset_normalizer (3.5.3) doesn't match a supported version!"
+    warn = f"import warnings\nwarnings.warn({warning!r})\n"
+    project.write("conftest.py", warn)
+    project.write("test_it.py", warn + PASSING_TEST)
+    assert project.pytest("-o", "filterwarnings=error").status == 0

@@ -187,7 +187,7 @@ def test_what_is_no_model_call(path, body):
     ],
 )
 def test_state_kept_elsewhere_is_recognised(path, fields, headers, is_kept_elsewhere):
-    assert request_to(path, REQUESTS.get(path, {}) | fields, **headers).uses_server_state == is_kept_elsewhere
+    assert bool(request_to(path, REQUESTS.get(path, {}) | fields, **headers).server_state) == is_kept_elsewhere
 
 
 def test_the_key_follows_the_version_and_guardrail_headers_and_not_the_credentials():

@@ -5,6 +5,7 @@ option, a path or `-m` may ask for evals.
 """
 
 import argparse
+import warnings
 
 import pytest
 
@@ -30,6 +31,7 @@ _OPTIONS_WITH_A_VALUE = {
     "--evalgate-merge": ("DIR", "give the verdict on the shards' evidence under DIR; call nothing"),
 }
 _COVERAGE = "--evalgate-coverage"
+_CHARDET_WARNING = r"urllib3 \S+ or chardet \(([7-9]|\d\d)\."
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -49,6 +51,10 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    # We install a chardet that requests before 2.33 warns about. That must not fail a project that bans warnings.
+    warnings.filterwarnings("ignore", _CHARDET_WARNING)
+    early_config.addinivalue_line("filterwarnings", f"ignore:{_CHARDET_WARNING}")
+
     options = early_config.known_args_namespace
     if options.evalgate_blame or options.evalgate_coverage:
         from pytest_evalgate.pytest_plugin.variant_start import note_the_start

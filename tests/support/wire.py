@@ -119,6 +119,29 @@ def gemini(said, model):
     return response(parts, finishReason=finish_reason) | usage, events
 
 
+def interactions(said, model):
+    usage = {"total_input_tokens": said.tokens - 10, "total_cached_tokens": 30, "total_output_tokens": 6}
+    ending = {"id": "i", "model": model, "status": "completed", "usage": usage | {"total_thought_tokens": 4}}
+    thought = {"type": "thought", "summary": [{"type": "text", "text": "a private thought"}]}
+    steps = [thought, {"type": "model_output", "content": [{"type": "text", "text": said.text}]}]
+
+    def event(kind, index, **more):
+        return {"event_type": f"step.{kind}", "index": index, **more}
+
+    events = [
+        {"event_type": "interaction.created", "interaction": {"id": "i", "status": "in_progress"}},
+        event("start", 0, step=thought),
+        event("start", 1, step={"type": "model_output"}),
+        *(event("delta", 1, delta={"type": "text", "text": half}) for half in _halves(said.text)),
+    ]
+    if said.tool:
+        steps.append(call := {"type": "function_call", "id": "t", "name": said.tool[0], "arguments": said.tool[1]})
+        events.append(event("start", 2, step=call | {"arguments": {}}))
+        for half in _halves(json.dumps(said.tool[1])):
+            events.append(event("delta", 2, delta={"type": "arguments_delta", "arguments": half}))
+    return ending | {"steps": steps}, [*events, {"event_type": "interaction.completed", "interaction": ending}]
+
+
 def ollama(said, model):
     def line(text, **more):
         return {"model": model, "message": {"role": "assistant", "content": text, **more}, "done": False}
@@ -201,6 +224,7 @@ FORMATS = {
     "/converse": (converse, AWS),
     "/converse-stream": (converse, AWS),
     "enerateContent": (gemini, SERVER_SENT),
+    "/interactions": (interactions, SERVER_SENT),
     "/api/chat": (ollama, JSON_LINES),
     "/v2/chat": (cohere, SERVER_SENT),
     "/v1/chat": (cohere_v1, JSON_LINES),

@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from string import Template
 
+import yaml
+
 from pytest_evalgate.cli.dependencies import Dependencies, read_dependencies
 from pytest_evalgate.project.locate import DEFAULT_PATTERNS, case_files, parse_table, relative_name
 from pytest_evalgate.store import git
@@ -35,23 +37,27 @@ def template(name: str) -> str:
     return (Path(__file__).with_name("templates") / f"{name}.in").read_text(encoding="utf-8")
 
 
-def workflow(dependencies: Dependencies, folder: str, default_branch: str = "main") -> str:
-    branch = default_branch if re.fullmatch(r"[a-z][\w./-]*", default_branch) else json.dumps(default_branch)
-    return _Template(template("workflow.yml")).substitute(branch=branch) + gate_job(dependencies, folder)
+def _triggers(branch: str) -> str:
+    """A branch named `1.10` or `on` is quoted, or YAML would read a number or a boolean."""
+    is_text = re.fullmatch(r"[a-z][\w./-]*", branch) and yaml.safe_load(branch) == branch
+    return _Template(template("workflow.yml")).substitute(branch=branch if is_text else json.dumps(branch))
 
 
-def _check_name(folder: str) -> str:
-    """A required check is known by its name alone, so each project in a repository needs its own."""
-    return re.sub(r"[^\w-]", "-", "-".join(["gate", *Path(folder).parts]), flags=re.ASCII)
+def _check_name(folder: str, own_workflow: Path) -> str:
+    """A required check is known by its job's name alone, so no other workflow's job may have the same."""
+    name = re.sub(r"[^\w-]", "-", "-".join(["gate", *Path(folder).parts]), flags=re.ASCII)
+    others = [file.read_text(errors="replace") for file in own_workflow.parent.glob("*.y*ml") if file != own_workflow]
+    is_taken = re.search(rf"""^ +({name}:|name: *["']?{name}["']?)\s*(#.*)?$""", "\n".join(others), re.MULTILINE)
+    return f"eval{name}" if is_taken else name
 
 
-def gate_job(dependencies: Dependencies, folder: str = "") -> str:
+def gate_job(dependencies: Dependencies, folder: str = "", check: str = "gate") -> str:
     """`folder` is the project's, from the top of the repository."""
     keys = [f"{key}: ${{{{ secrets.{key} || 'placeholder-without-secrets' }}}}" for key in dependencies.keys]
     if "AWS_BEARER_TOKEN_BEDROCK" in dependencies.keys:
         keys.append("AWS_DEFAULT_REGION: ${{ vars.AWS_REGION || 'us-east-1' }}")
     return _Template(template("gate-job.yml")).substitute(
-        check=_check_name(folder),
+        check=check,
         project=json.dumps(folder.rstrip("/")) if folder else ".",
         set_up=_set_up_steps(dependencies).rstrip(),
         keys="\n          ".join(keys),
@@ -102,9 +108,9 @@ def add_to_project(root: Path) -> Iterator[str]:
     repository = git.top_folder(root)
     workflow_name = "-".join(["evalgate", *Path(folder).parts])
     owned = _owned_patterns(root, folder)
-    new_files[repository / f".github/workflows/{workflow_name}.yml"] = workflow(
-        dependencies, folder, git.default_branch(root)
-    )
+    workflow = repository / f".github/workflows/{workflow_name}.yml"
+    check = _check_name(folder, workflow)
+    new_files[workflow] = _triggers(git.default_branch(root)) + gate_job(dependencies, folder, check)
     new_files[_codeowners_path(repository)] = _codeowners(owned)
 
     for path, text in new_files.items():
@@ -115,7 +121,7 @@ def add_to_project(root: Path) -> Iterator[str]:
             path.write_text(text, encoding="utf-8")
             yield f"created  {relative_name(path, root)}"
     steps = template("steps.txt")
-    yield steps.format(owned=" ".join(owned), check=_check_name(folder), keys=" ".join(dependencies.keys)).rstrip()
+    yield steps.format(owned=" ".join(owned), check=check, keys=" ".join(dependencies.keys)).rstrip()
     if not dependencies.lists_the_plugin:
         place = "requirements.txt" if dependencies.tool == "pip" else "the dev dependencies"
         yield f"  6. So that the workflow can install it, add this to {place}:"

@@ -30,7 +30,7 @@ NO_CALL = HiddenError("no-calls", "no model call was intercepted, but the app ma
 APPS_OWN_CACHE = HiddenError(
     "app-cache",
     "a repeat gave an earlier reply again with no model call, so it is not a new sample",
-    fix="Turn the app's own cache off while evals run.",
+    fix="Turn the app's own cache off while evals run. In DSPy, that is dspy.LM(..., cache=False).",
     reason_excuses_it=False,
 )
 

@@ -191,7 +191,8 @@ class RunPlan:
         """How many of an attempt's calls could be the one that fills the prompt cache. None is any number."""
         if self.baseline is None:
             return None
-        if any(use.api == "anthropic" and use.mean.cache_read > CACHED_PROMPT for use in self.baseline.models.values()):
+        may_be_marked = [use for use in self.baseline.models.values() if use.api.startswith(("anthropic", "openai"))]
+        if any(use.mean.cache_read > CACHED_PROMPT for use in may_be_marked):
             return None  # there is such a call, and a change may have put others before it
         answers = {case.answers for case in self.baseline.cases.values()}
         if None in answers:

@@ -26,12 +26,19 @@ def run_costs(evidence: Evidence) -> dict[str, Cost]:
     for name, attempts in evidence.by_case.items():
         counted = [attempt for attempt in attempts if attempt.outcome != Outcome.ERROR]
         if counted:
-            costs[name] = _cost_of_case(counted, prices, shared)
+            costs[name] = _cost_of_case(counted, _seconds_of(counted), prices, shared)
     return costs
 
 
-def _cost_of_case(attempts: Sequence[Attempt], prices: Prices, shared: Cost) -> Cost:
-    seconds = mean_if_known([attempt.live_seconds for attempt in attempts])
+def _seconds_of(attempts: Sequence[Attempt]) -> float | None:
+    """Only a case's first attempt is timed, since every kind of run makes that one under the same load.
+
+    An update makes its further samples all at once, and they may then queue in the app's own pool of connections.
+    """
+    return attempts[0].live_seconds
+
+
+def _cost_of_case(attempts: Sequence[Attempt], seconds: float | None, prices: Prices, shared: Cost) -> Cost:
     if not shared.tokens and not any(attempt.calls for attempt in attempts):
         return Cost(0, 0.0, seconds, spread=0.0)
     tokens = [float(attempt.tokens) for attempt in attempts]

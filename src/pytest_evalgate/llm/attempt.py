@@ -159,12 +159,23 @@ class ModelCall:
         self.ticket: Ticket | None = None
         self.sent: float | None = None  # when its current try went out
         self.stream: LiveStream | None = None
-        self.others_in_flight = 0  # when its last try ended
         self.marked_body: bytes | None = None  # to send in place of the app's own
         self.prompt_cache: Literal["unknown", "unused", "filling", "filled"] = "unknown"
 
         self.slot = self.log.take_slot(request.digest)
         self.is_first = self.log.add(self)
+
+    @property
+    def records(self) -> list[Call]:
+        """Its own, and one for each advisor that the model consulted, which has its own price."""
+        if not self.answer or not self.answer.advice:
+            return [self.record]
+        billing = Billing(self.request.wire_format.name, billing_host(self.request.host))
+        like_it = replace(self.record, auxiliary=True, requested_model="", stop_reason="", billing=billing)
+        if like_it.seconds_saved:
+            like_it = replace(like_it, seconds_saved=0.0)
+        advice = [replace(like_it, model=excerpt(model, 200), tokens=tokens) for model, tokens in self.answer.advice]
+        return [self.record, *advice]
 
     def replayed(self, reading: Reading, seconds_saved: float | None) -> None:
         record = self._record_of(reading.answer, reading.outcome or CallOutcome.ANSWERED, seconds=0.0)
@@ -271,7 +282,7 @@ class CallLog:
 
     @property
     def records(self) -> tuple[Call, ...]:
-        return tuple(call.record for call in self.calls)
+        return tuple(record for call in self.calls for record in call.records)
 
     @property
     def answers(self) -> list[ModelResponse]:

@@ -4,6 +4,7 @@ The code that sends a call never blocks. It yields a step, such as "send" or "sl
 `take_steps_async` takes it. So that code is written once, for threads and for event loops.
 """
 
+import io
 import threading
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Generator, Iterable, Iterator, Mapping
@@ -13,9 +14,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from http import HTTPStatus
+from itertools import chain
 from typing import Any, NamedTuple
 
 MAX_RESPONSE_BYTES = 50_000_000
+CHUNK_BYTES = 65_536
 # They describe the bytes on the wire, and the app gets the body decompressed.
 WIRE_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
 _STREAM_TYPES = ("event-stream", "eventstream", "ndjson", "stream+json")
@@ -49,6 +52,7 @@ class HttpResponse:
     headers: Mapping[str, str] = field(default_factory=dict)  # looked up by lower-case name
     error: Exception | None = None
     from_a_mock: bool = False  # it didn't come over the network
+    chunks: Any = None  # the rest of a live stream, as an iterator that is sync or async like the call
 
     @property
     def content_type(self) -> str:
@@ -68,6 +72,15 @@ def headers_for_the_app(response: HttpResponse) -> list[tuple[str, str]]:
     if not response.is_stream:
         headers.append(("content-length", str(len(response.body))))
     return headers
+
+
+def as_bytes(request_body: Any) -> bytes:
+    """Empty for a body that can be read only once."""
+    if isinstance(request_body, str):
+        return request_body.encode()
+    if isinstance(request_body, bytes | bytearray):
+        return bytes(request_body)
+    return b""
 
 
 class BodyBuffer:
@@ -111,35 +124,43 @@ class LiveStream:
     """Calls `on_end` once, with the response as far as it came."""
 
     def __init__(self, response: HttpResponse, on_end: Callable[[HttpResponse, StreamEnd], None]) -> None:
-        self.response = response  # with no body
+        self.response = response  # with the part of the body that has been read already, and any error that followed
         self._on_end = on_end
         self._body = BodyBuffer()
         self._app_is_waiting = False
         self._not_ended = threading.Lock()  # whoever takes it ends the stream
 
-    def relay(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        try:
-            self._app_is_waiting = True
-            for chunk in chunks:
-                self._body.add(chunk)
-                self._app_is_waiting = False
-                yield chunk
+    def relay(self) -> Iterator[bytes]:
+        with self._relaying():
+            for chunk in chain(self._already_read(), self.response.chunks):
+                yield self._for_the_app(chunk)
                 self._app_is_waiting = True
-            self._end(StreamEnd.SERVER)
-        except Exception as error:
-            self._end(StreamEnd.SERVER, error)
-            raise
-        finally:
-            self.close()
 
-    async def relay_async(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
-        try:
-            self._app_is_waiting = True
-            async for chunk in chunks:
-                self._body.add(chunk)
-                self._app_is_waiting = False
-                yield chunk
+    async def relay_async(self) -> AsyncIterator[bytes]:
+        with self._relaying():
+            for chunk in self._already_read():
+                yield self._for_the_app(chunk)
                 self._app_is_waiting = True
+            async for chunk in self.response.chunks:
+                yield self._for_the_app(chunk)
+                self._app_is_waiting = True
+
+    def _already_read(self) -> Iterator[bytes]:
+        if self.response.body:
+            yield self.response.body
+        if self.response.error:
+            raise self.response.error
+
+    def _for_the_app(self, chunk: bytes) -> bytes:
+        self._body.add(chunk)
+        self._app_is_waiting = False
+        return chunk
+
+    @contextmanager
+    def _relaying(self) -> Iterator[None]:
+        self._app_is_waiting = True
+        try:
+            yield
             self._end(StreamEnd.SERVER)
         except Exception as error:
             self._end(StreamEnd.SERVER, error)
@@ -160,6 +181,32 @@ class LiveStream:
             self._on_end(replace(self.response, body=self._body.contents(), error=error), end)
 
 
+class StreamFile(io.RawIOBase):
+    """A live stream as a file, for the libraries that read one. Each read gives what has arrived."""
+
+    def __init__(self, stream: LiveStream, connection: Any) -> None:
+        self._stream = stream
+        self._connection = connection
+        self._chunks = stream.relay()
+        self._unread = b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._unread:
+            self._unread = next(self._chunks, b"")
+        size = min(len(buffer), len(self._unread))
+        buffer[:size] = self._unread[:size]
+        self._unread = self._unread[size:]
+        return size
+
+    def close(self) -> None:
+        self._stream.close()
+        self._connection.close()
+        super().close()
+
+
 class WaitForTurn(NamedTuple):
     """Wait for the limiter. The result is whether the call was admitted."""
 
@@ -178,7 +225,13 @@ class Sleep(NamedTuple):
     seconds: float
 
 
-Step = WaitForTurn | Send | Sleep
+class Receive(NamedTuple):
+    """Read a stream's next chunk. The result is that, None at its end, or the exception that came instead."""
+
+    chunks: Any
+
+
+Step = WaitForTurn | Send | Receive | Sleep
 CallResult = HttpResponse | LiveStream
 Steps = Generator[Step, Any, CallResult]
 
@@ -212,6 +265,11 @@ def take_steps(steps: Steps, send: Callable[[bytes | None], HttpResponse]) -> Ca
                 outcome = step.admitted.result()
             elif isinstance(step, Sleep):
                 time.sleep(step.seconds)
+            elif isinstance(step, Receive):
+                try:
+                    outcome = next(step.chunks, None)
+                except Exception as error:
+                    outcome = error
             else:
                 try:
                     with _sending():
@@ -237,6 +295,11 @@ async def take_steps_async(steps: Steps, send: Callable[[bytes | None], Awaitabl
                 outcome = step.admitted.result()
             elif isinstance(step, Sleep):
                 await asyncio.sleep(step.seconds)
+            elif isinstance(step, Receive):
+                try:
+                    outcome = await anext(step.chunks, None)
+                except Exception as error:
+                    outcome = error
             else:
                 try:
                     with _sending():

@@ -21,6 +21,7 @@ class CallInterceptor:
         self.stop = sender.stop
         # Calls from the app's own threads, and those that outlive their attempt. They are metered, but not replayed.
         self.unowned = CallLog()
+        self.has_seen_a_call = False
         self._sender = sender
         self._running = running
         self._process_id = os.getpid()
@@ -34,6 +35,7 @@ class CallInterceptor:
         return not is_already_intercepted() and os.getpid() == self._process_id
 
     def handle(self, request: ModelRequest, blocks_its_thread: bool) -> Steps:
+        self.has_seen_a_call = True
         caller = current_caller()
         if caller and caller.role is Role.CHECK:
             caller.state.check_called_a_model = True

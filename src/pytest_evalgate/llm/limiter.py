@@ -39,6 +39,8 @@ class AdaptiveConcurrency:
         self._worrying_latency = timeout / 8
         self._rate_limited = False
         self._responses = 0
+        self._rounds_before_growth = 1
+        self._has_grown = False  # since the last rejection
         self._quickest_by_model: dict[str, float] = {}
 
     @property
@@ -74,6 +76,9 @@ class AdaptiveConcurrency:
             self._shrink_to(max(1, still_in_flight))
             self._rate_limited = True
             self._responses = 0
+            if self._has_grown:  # each rejection pauses the whole run, so try less often
+                self._rounds_before_growth *= 2
+            self._has_grown = False
 
     def _slowdown(self, model: str, seconds: float, output_tokens: int) -> float:
         time_per_token = max(seconds, INSTANT) / (50 + output_tokens)  # a long answer is not a slow one
@@ -84,8 +89,9 @@ class AdaptiveConcurrency:
     def _grow_if_due(self) -> None:
         if not self._rate_limited and self._responses >= WARM_UP:
             self._grow(GROWTH_STEP)
-        elif self._rate_limited and self._responses >= self._limit:
+        elif self._rate_limited and self._responses >= self._limit * self._rounds_before_growth:
             self._grow(1 + self._limit // 16)
+            self._has_grown = True
             self._responses = 0
 
     def _grow(self, step: int) -> None:
@@ -127,8 +133,8 @@ class Limiter(Protocol):
     def enter(self, size: CallSize, owner: object, may_wait: bool) -> Ticket:
         """Ask to send a call. If it may not wait, the ticket is decided at once."""
 
-    def leave(self, ticket: Ticket, tokens: int = 0, overloaded: bool = False) -> int:
-        """Give a ticket back, admitted or not. Returns how many other calls are in flight."""
+    def leave(self, ticket: Ticket, tokens: int = 0, overloaded: bool = False) -> None:
+        """Give a ticket back, admitted or not."""
 
     def release_all(self, owner: object) -> None:
         """A call that hangs must not keep its place once its attempt has timed out."""
@@ -164,7 +170,7 @@ class CallLimiter:
                 self._admit_or_refuse(ticket)
         return ticket
 
-    def leave(self, ticket: Ticket, tokens: int = 0, overloaded: bool = False) -> int:
+    def leave(self, ticket: Ticket, tokens: int = 0, overloaded: bool = False) -> None:
         with self._lock:
             if ticket in self._waiting:
                 self._waiting.remove(ticket)
@@ -172,11 +178,9 @@ class CallLimiter:
             self._in_flight.pop(ticket, None)
             if tokens:
                 self._record_spend(ticket.size, tokens)
-            others = len(self._in_flight)
             if overloaded:
-                self._concurrency.record_rejection(still_in_flight=others)
+                self._concurrency.record_rejection(still_in_flight=len(self._in_flight))
             self._admit_waiting()
-        return others
 
     def release_all(self, owner: object) -> None:
         for ticket in self._in_flight.copy():

@@ -4,6 +4,8 @@ Replay is safe only if the request alone decides the answer. So unknown hosts, w
 requests that refer to state at the provider are always live.
 """
 
+import datetime
+import json
 import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -20,6 +22,12 @@ from pytest_evalgate.util.masking import holds_a_secret
 
 # OpenAI pads each event with random letters to hide its length. They would be most of a compressed stream.
 _PADDING = re.compile(rb'"obfuscation": ?"\w*"')
+
+
+HOLDS_THE_DATE = (
+    "Some prompts hold today's date, so they won't be replayed tomorrow. To replay them, give the app a fixed date "
+    "while evals run."
+)
 
 
 class Replayed(NamedTuple):
@@ -45,18 +53,24 @@ class Replay:
         self._shared_key = attempt_key(f"{epoch} shared", "", 0)
         self._extra_hosts = set(extra_hosts)
         self._unlisted_hosts: set[str] = set()
-        self._saw_a_mock = False
+        self._reasons_not_to: set[str] = set()
+        self._today = _as_prompts_write(datetime.date.today())
 
     def notes(self) -> Iterator[str]:
-        for host in sorted(self._unlisted_hosts.copy()):
-            yield f"Calls to {host} were metered but not replayed. If it holds no prompt, add it to replay_hosts."
-        if self._saw_a_mock:
-            yield "Some answers seem to come from a mock library, not over the network. They were not cached."
+        hosts = sorted(self._unlisted_hosts.copy())
+        if hosts:
+            yield (
+                f"Calls to {', '.join(hosts)} were metered but not replayed. To replay them, set "
+                f"replay_hosts = {json.dumps(sorted({*hosts, *self._extra_hosts}))}. Don't if it holds your prompt."
+            )
+        yield from sorted(self._reasons_not_to.copy())
 
     def find(self, request: ModelRequest, state: AttemptState | None, slot: str) -> Replayed | None:
         cache = self._cache
         if cache is None:
             return None
+        if request.server_state == "previous_interaction_id" and state and state.cache_key:
+            cache.delete_attempt(state.cache_key)  # the id is from an earlier response, and may last only a day
         place = self._place_for(request, state, slot)
         if place is None:
             return None
@@ -66,9 +80,9 @@ class Replay:
                 continue
             response = HttpResponse(cached.status, cached.body, cached.headers)
             reading = read_response(request.wire_format, response)
-            if reading.outcome:
+            if reading.outcome and not reading.answer.expires_soon:
                 return Replayed(response, reading, cached.seconds)
-            cache.delete(place.key, slot_name)  # format 1 also kept 200s that were no answer
+            cache.delete(place.key, slot_name)  # earlier releases kept these
         # Only the first miss asks, since after it the cache holds this run's own responses.
         if state and state.log.had_cached_responses is None and not request.wire_format.is_deterministic:
             state.log.had_cached_responses = cache.has_any(place.key)
@@ -83,13 +97,19 @@ class Replay:
         answer: ModelResponse,
         seconds: float,
     ) -> None:
-        place = self._place_for(request, state, slot)
-        if self._cache and not self._is_listed(request):
-            self._unlisted_hosts.add(request.host)
-        if self._cache is None or place is None:
+        if self._cache is None:
             return
-        if response.from_a_mock:  # cached, it would later be served as the provider's answer
-            self._saw_a_mock = True
+        if not self._is_listed(request):
+            self._unlisted_hosts.add(request.host)
+            return
+        reason = _reason_not_to_keep(request, response, answer)
+        if reason:
+            self._reasons_not_to.add(reason)
+            return
+        if any(date in request.http.body for date in self._today):
+            self._reasons_not_to.add(HOLDS_THE_DATE)
+        place = self._place_for(request, state, slot)
+        if place is None:
             return
         # A stream may split a secret over several events, so the joined text is searched too.
         if holds_a_secret(response.body.decode(errors="replace")) or holds_a_secret(answer.all_text):
@@ -107,13 +127,31 @@ class Replay:
 
     def _place_for(self, request: ModelRequest, state: AttemptState | None, slot: str) -> _Place | None:
         """None for a request that is never replayed."""
-        if request.uses_server_state or not self._is_listed(request):
+        if request.server_state or not self._is_listed(request):
             return None
         if request.wire_format.is_deterministic:  # an index is built by whichever attempt comes first, or by none
             return _Place(self._shared_key, f"{request.digest}.0")
         if state is None or state.cache_key is None:
             return None
         return _Place(state.cache_key, slot)
+
+
+def _reason_not_to_keep(request: ModelRequest, response: HttpResponse, answer: ModelResponse) -> str | None:
+    if request.server_state:
+        return (
+            f"Calls that use {request.server_state} can't be replayed, as the provider holds part of their input. "
+            "To replay them, send all of it in each request."
+        )
+    if response.from_a_mock:  # cached, it would later be served as the provider's answer
+        return "Some answers seem to come from a mock library, not over the network. They were not cached."
+    if answer.expires_soon:
+        return "Answers that hold a container or another short-lived handle are not cached, as it would expire."
+    return None
+
+
+def _as_prompts_write(date: datetime.date) -> list[bytes]:
+    forms = [f"{date}", f"{date:%B} {date.day}, {date.year}", f"{date:%B %d, %Y}", f"{date.day} {date:%B %Y}"]
+    return [form.encode() for form in forms]
 
 
 def _slot_names(request: ModelRequest, slot: str) -> Iterator[str]:

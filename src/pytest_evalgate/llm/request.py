@@ -49,12 +49,14 @@ BYTES_PER_TOKEN = 3  # on the low side, so that guesses run high
 DEFAULT_MAX_OUTPUT = 4096  # tokens, for a request that sets no limit
 
 _TOOL_FIELDS = ("tools", "functions", "toolConfig", "mcp_servers", "connectors")
+_CACHE_MARKS = (b'"cache_control"', b'"cachePoint"', b'"prompt_cache_breakpoint"')
 _OUTPUT_LIMITS = (
     ("max_tokens",),
     ("max_completion_tokens",),
     ("max_output_tokens",),
     ("inferenceConfig", "maxTokens"),
     ("generationConfig", "maxOutputTokens"),
+    ("generation_config", "max_output_tokens"),
     ("options", "num_predict"),
 )
 # A key or type anywhere in the request that points at something kept elsewhere. Inside a string, quotes are escaped.
@@ -63,7 +65,7 @@ _REFERENCE = re.compile(
     rb"|file_?[uU]ri|file_?[sS]earch_?[sS]tore_?[nN]ames|datastore"
     rb')"\s*:\s*["\[]'
     rb'|"(?:s3Location|vertex_?[rR]ag_?[sS]tore)"\s*:\s*\{'
-    rb'|"type"\s*:\s*"(?:item_reference|url)"'
+    rb'|"type"\s*:\s*"(?:item_reference|url|mcp_server)"|"uri"\s*:\s*"(?:http|gs:)'
     rb'|"image_url"\s*:\s*(?:\{[^{}]{0,80}?"url"\s*:\s*)?"http'
 )
 
@@ -87,7 +89,7 @@ class ModelRequest:
     host_and_port: str
     digest: str
     size: CallSize
-    uses_server_state: bool  # so the same request may rightly get another answer
+    server_state: str | None  # that it names, so that the same request may rightly get another answer
 
     @property
     def model(self) -> str:
@@ -95,7 +97,8 @@ class ModelRequest:
 
     @property
     def asks_for_prompt_caching(self) -> bool:
-        return b'"cache_control"' in self.http.body or b'"cachePoint"' in self.http.body
+        has_a_mark = any(mark in self.http.body for mark in _CACHE_MARKS)
+        return has_a_mark or at(self.body, "prompt_cache_options", "mode") == "explicit"
 
     @property
     def offers_tools(self) -> bool:
@@ -125,8 +128,6 @@ def _model_request(request: HttpRequest, wire_format: WireFormat, model: str, bo
         input_tokens=len(request.body) // BYTES_PER_TOKEN,
         max_output_tokens=0 if wire_format.is_auxiliary else _max_output_tokens(body),
     )
-    has_draft_guardrail = request.headers.get(GUARDRAIL_VERSION_HEADER) == "DRAFT"
-    has_reference = bool(_REFERENCE.search(request.body))
     return ModelRequest(
         http=request,
         body=body,
@@ -135,8 +136,16 @@ def _model_request(request: HttpRequest, wire_format: WireFormat, model: str, bo
         host_and_port=url.netloc.rpartition("@")[2],
         digest=request_digest(request, body),
         size=size,
-        uses_server_state=wire_format.uses_server_state(model, body) or has_draft_guardrail or has_reference,
+        server_state=wire_format.server_state(model, body) or _server_state_in_any_format(request, model, body),
     )
+
+
+def _server_state_in_any_format(request: HttpRequest, model: str, body: Json) -> str | None:
+    if request.headers.get(GUARDRAIL_VERSION_HEADER) == "DRAFT":
+        return "a draft guardrail"
+    if "@preset/" in f"{model} {body.get('models')}":  # OpenRouter's, which may hold the prompt
+        return "a preset"
+    return "a file or a URL" if _REFERENCE.search(request.body) else None
 
 
 def _json_object(content: bytes) -> Json:

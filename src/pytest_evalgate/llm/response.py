@@ -6,11 +6,12 @@ follows: try again, slow down, or stop the run.
 
 import json
 import re
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
 
 from pytest_evalgate.gate.attempt import CallOutcome
 from pytest_evalgate.llm.http import HttpResponse, ResponseTooLarge
-from pytest_evalgate.llm.providers.wire_format import Json, ModelResponse, WireFormat
+from pytest_evalgate.llm.providers.wire_format import Json, ModelResponse, WireFormat, events_in, is_an_error
 from pytest_evalgate.util.masking import excerpt
 
 CLOSED_BY_THE_APP = "closed_by_the_app"  # ours, for a stream of which the app had read enough
@@ -49,7 +50,7 @@ def is_token_limit(stop_reason: str) -> bool:
 
 CONTENT_POLICY = "content_filter"  # the stop reason that we give to a refusal that came as an error
 
-_REFUSAL_CODE = re.compile(r"content_filter\b|content_policy|policy_?violation", re.IGNORECASE)
+_REFUSAL_CODE = re.compile(r"content_filter\b|(content|bio|cyber)_policy|policy_?violation", re.IGNORECASE)
 _REFUSAL_MESSAGE = re.compile(
     r"content (filtering |management )?policy|ContentPolicyViolation|violat\w+ (\w+ )?usage polic", re.IGNORECASE
 )
@@ -62,6 +63,7 @@ class Reading(NamedTuple):
     answer: ModelResponse
     outcome: CallOutcome | None = None  # answered or refused; None if there is no whole answer
     error_message: str = ""  # in the provider's words
+    error_code: str = ""  # and its code, type and status
     is_no_model_call: bool = False  # the app's own service answered, on a path that a provider uses too
 
 
@@ -80,6 +82,32 @@ def read_response(wire_format: WireFormat, response: HttpResponse) -> Reading:
     return _reading_of_error(response.status, answer, body.json)
 
 
+# The events that a stream may begin with before the model has written anything.
+_OPENING_EVENTS = {
+    *("message_start", "ping", "keepalive", "messageStart", "message-start"),
+    *("response.created", "response.queued", "response.in_progress"),
+    *("interaction.created", "interaction.status_update"),
+}
+
+
+def how_a_stream_opens(so_far: HttpResponse) -> Literal["not yet", "with content", "with an error"]:
+    with suppress(*_MALFORMED):
+        for event in events_in(so_far):
+            if is_an_error(event) or event.get("type") == "response.failed":
+                return "with an error"
+            if not _is_an_opening(event):
+                return "with content"
+        return "not yet"
+    return "with content"
+
+
+def _is_an_opening(event: Json) -> bool:
+    if "choices" not in event:
+        return (event.get("type") or event.get("event_type")) in _OPENING_EVENTS
+    deltas = [choice.get("delta") or {} for choice in event["choices"]]
+    return not any(value for delta in deltas for name, value in delta.items() if name != "role")
+
+
 def _parse_error(content: bytes) -> Json:
     try:
         body = json.loads(content)
@@ -91,14 +119,16 @@ def _parse_error(content: bytes) -> Json:
 
 
 def _reading_of_error(status: int, partial_answer: ModelResponse, body: Json) -> Reading:
-    error: Any = body.get("error") or body
+    error: Any = body.get("error") or body.get("errors") or body
+    if isinstance(error, list):
+        error = error[0]
     if not isinstance(error, dict):
         error = {"message": error}
     message = str(error.get("message") or error.get("Message") or "")
     if _is_a_refusal(status, error, message):
         refusal = ModelResponse(partial_answer.model, tokens=partial_answer.tokens, stop_reason=CONTENT_POLICY)
         return Reading(refusal, CallOutcome.REFUSED, message)
-    return Reading(partial_answer, None, message)
+    return Reading(partial_answer, None, message, " ".join(str(error.get(key)) for key in ("code", "type", "status")))
 
 
 def _is_a_refusal(status: int, error: Json, message: str) -> bool:
@@ -124,6 +154,7 @@ _SPEND_LIMIT_SIGNS = (
     b"organization_usage_limit_exceeded",
     b"_spend_limit_exceeded",
 )
+_RATE_LIMIT_CODE = re.compile(r"rate_?limit|throttl|too_?many_?requests|resource_?exhausted|\b429\b", re.IGNORECASE)
 _BAD_KEY_SIGNS = (b"API_KEY_INVALID", b"API key not valid")  # Gemini's come with status 400
 _CHECK_THE_KEY = (
     "Check the API key. A pull request from a fork or Dependabot has no secrets: "
@@ -146,6 +177,7 @@ class Fault(NamedTuple):
     transient: bool = False  # another try may succeed
     fatal: bool = False  # every further call would fail too
     overloaded: bool = False  # there should be fewer calls at once
+    is_a_rate_limit: bool = False  # the whole run should wait
 
     @property
     def may_be_excused(self) -> bool:
@@ -164,10 +196,7 @@ def fault_in(response: HttpResponse, reading: Reading, model: str) -> Fault:
     if reading.error_message and response.status != 401:  # which may echo a part of the key that masking won't know
         providers_words = f" ({excerpt(reading.error_message, 200)})"
     if response.status == 200:
-        return Fault(
-            f"the response from {model} was cut short, or is no model's answer{providers_words}", transient=True
-        )
-
+        return _fault_inside_a_200(reading, model, providers_words)
     message = f"the call to {model} got HTTP {response.status}{providers_words}"
     if any(sign in response.body for sign in _SPEND_LIMIT_SIGNS):
         return Fault(f"{message}. {_ADD_CREDIT}", fatal=True)
@@ -180,12 +209,27 @@ def fault_in(response: HttpResponse, reading: Reading, model: str) -> Fault:
         return Fault(message, CallOutcome.REJECTED)
     may_pass = response.status in TRANSIENT_STATUSES or response.status >= 500 or is_over_bedrock_quota
     told_not_to_retry = response.headers.get("x-should-retry") == "false"
-    return Fault(message, transient=may_pass and not told_not_to_retry, overloaded=response.status in (429, 503, 529))
+    transient = may_pass and not told_not_to_retry
+    overloaded = response.status in (429, 503, 529)
+    return Fault(
+        message, transient=transient, overloaded=overloaded, is_a_rate_limit=transient and response.status == 429
+    )
+
+
+def _fault_inside_a_200(reading: Reading, model: str, providers_words: str) -> Fault:
+    """A stream has sent its status by the time that the provider turns it away."""
+    if any(sign.decode() in f"{reading.error_code} {reading.error_message}" for sign in _SPEND_LIMIT_SIGNS):
+        return Fault(f"the call to {model} was turned away{providers_words}. {_ADD_CREDIT}", fatal=True)
+    if _RATE_LIMIT_CODE.search(reading.error_code):
+        message = f"the call to {model} met a rate limit{providers_words}"
+        return Fault(message, transient=True, overloaded=True, is_a_rate_limit=True)
+    message = f"the response from {model} was cut short, or is no model's answer{providers_words}"
+    return Fault(message, transient=True, overloaded="overloaded" in reading.error_code)
 
 
 def _fault_for_error(error: Exception, model: str) -> Fault:
     cause = getattr(error, "reason", None) or error  # urllib3 wraps the last error of its own retries
-    if type(cause).__name__ in _READ_TIMEOUTS:
+    if type(cause).__name__ in _READ_TIMEOUTS or type(error) is TimeoutError:  # urllib wraps only a failure to connect
         return Fault(f"the app's own timeout ended its call to {model}", CallOutcome.ABANDONED)
     detail = excerpt(f"{type(error).__name__}: {error}", 200)
     return Fault(

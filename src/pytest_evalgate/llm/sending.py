@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from pytest_evalgate.gate.attempt import CallOutcome
+from pytest_evalgate.gate.attempt import CallOutcome, total_tokens
 from pytest_evalgate.llm.attempt import AttemptState, AttemptTimer, Clock, FailedTry, ModelCall, Role
-from pytest_evalgate.llm.http import HttpResponse, LiveStream, Send, Sleep, Step, Steps, StreamEnd, WaitForTurn
+from pytest_evalgate.llm.http import HttpResponse, LiveStream, Receive, Send, Sleep, Step, Steps, StreamEnd, WaitForTurn
 from pytest_evalgate.llm.limiter import AdaptiveConcurrency, Limiter
 from pytest_evalgate.llm.prompt_cache import PromptCache
 from pytest_evalgate.llm.replay import Replay
@@ -23,12 +23,15 @@ from pytest_evalgate.llm.response import (
     Reading,
     abandoned,
     fault_in,
+    how_a_stream_opens,
     read_response,
 )
-from pytest_evalgate.llm.retries import MAX_TRIES, Retries, wait_is_too_long
+from pytest_evalgate.llm.retries import MAX_TRIES, PATIENCE, Backoff, Retries, wait_is_too_long
 from pytest_evalgate.util.stopping import BUDGET_SPENT, Stop, StopSignal
 
 REDIRECTS = (307, 308)
+MAX_OPENING_CHUNKS = 20
+RAISE_THE_QUOTA = "Run again later, or raise the account's quota."
 
 
 def refusal(message: str) -> HttpResponse:
@@ -46,6 +49,7 @@ class CallSender:
     limiter: Limiter
     replay: Replay
     prompt_cache: PromptCache
+    backoff: Backoff
     timeout: float
     clock: Clock
     _open_calls: set[ModelCall] = field(default_factory=set)
@@ -79,6 +83,7 @@ class CallSender:
         timer = call.attempt.timer if call.attempt else AttemptTimer(self.clock)
         is_retried_by_the_client = call.log.has_failed_before(call.slot) or call.request.http.library_retries_it
         retries = Retries(1 if is_retried_by_the_client else MAX_TRIES)
+        has_crashed = False
         while True:
             why_not = yield from self._wait_for_turn(call, timer, may_wait)
             if why_not:
@@ -86,35 +91,62 @@ class CallSender:
                 return refusal(why_not)
 
             call.sent = self.clock()
-            response = yield from self._send_once(call, retries.is_last_retry)
-            if response.status == 200 and call.prompt_cache == "filling":
-                call.prompt_cache = "filled"
-            if response.is_stream:  # from here on it is in the app's hands, so we can't retry it
+            response = yield from self._send_once(call, may_drop_the_mark=retries.is_last_retry and has_crashed)
+            if response.is_stream:
+                response = yield from self._read_the_opening(call, response)
+            if response.chunks:  # from here on it is in the app's hands, so we can't retry it
                 call.stream = LiveStream(response, partial(self._stream_ended, call))
-                return call.stream
-
-            fault = self._settle(call, response, read_response(call.request.wire_format, response))
+            fault = None
+            if not call.stream:
+                fault = self._settle(call, response, read_response(call.request.wire_format, response))
+            if fault is None and call.prompt_cache == "filling":
+                call.prompt_cache = "filled"
             if fault and fault.fatal:
                 return _without_client_retries(response)
             if fault is None or not fault.transient or call.log.closed:
-                return response
-
-            # If we sent too many calls at once, the 429 lowers the concurrency, and the next try waits its turn.
-            is_our_doing = response.status == 429 and call.others_in_flight > 0 and may_wait
-            seconds = retries.wait_after(response, is_our_doing)
+                return call.stream or response
+            has_crashed = not fault.overloaded
+            if fault.is_a_rate_limit and may_wait:  # it waits with the whole run, which knows when to give up
+                continue
+            seconds = retries.wait_after(response)
             if seconds is None:
                 call.log.record_retries(call.slot, retries.tries - 1, FailedTry(response, fault))
                 return response if call.attempt else _without_client_retries(response)
             with timer.paused():
                 yield Sleep(seconds)
 
+    def _read_the_opening(self, call: ModelCall, response: HttpResponse) -> Generator[Step, Any, HttpResponse]:
+        """Hold a stream back until it shows some content. If the provider turns it away first, it is read whole."""
+        opening = "not yet"
+        for _ in range(MAX_OPENING_CHUNKS):
+            chunk = yield Receive(response.chunks)
+            if isinstance(chunk, Exception):
+                return replace(response, error=chunk)
+            if chunk is None:
+                break
+            response = replace(response, body=response.body + chunk)
+            opening = how_a_stream_opens(response)
+            if opening == "with content":
+                break
+        if opening != "with an error" or chunk is not None:
+            return response
+        fault = fault_in(response, read_response(call.request.wire_format, response), call.request.model)
+        return replace(response, chunks=None) if fault.overloaded else response
+
+    def _wait_out_the_backoff(self, timer: AttemptTimer) -> Generator[Step, Any]:
+        while self.backoff.seconds_left and not self.stop.reason:  # another call may make it longer
+            with timer.paused():
+                yield Sleep(self.backoff.seconds_left)
+
     def _wait_for_turn(self, call: ModelCall, timer: AttemptTimer, may_wait: bool) -> Generator[Step, Any, str]:
         """Returns why the call may not be sent, if there is a reason."""
+        yield from self._wait_out_the_backoff(timer)
         call.ticket = self.limiter.enter(call.request.size, call.attempt, may_wait)
         # The admission itself resumes the timer. If this generator did, a blocked event loop would stop the timeout.
         timer.pause()
         call.ticket.admitted.add_done_callback(lambda _: timer.resume())
         admitted = yield WaitForTurn(call.ticket.admitted)
+        yield from self._wait_out_the_backoff(timer)  # which may have begun meanwhile
 
         if not admitted and call.role is not Role.JUDGE:
             self.stop.set(BUDGET_SPENT)
@@ -126,19 +158,21 @@ class CallSender:
             return "the attempt has timed out"
         return ""
 
-    def _send_once(self, call: ModelCall, is_last_retry: bool) -> Generator[Step, HttpResponse, HttpResponse]:
+    def _send_once(self, call: ModelCall, may_drop_the_mark: bool) -> Generator[Step, HttpResponse, HttpResponse]:
         """Send it with the mark for prompt caching. If the mark may be what fails, send it as the app wrote it."""
         prompt_cache = self.prompt_cache
         if call.marked_body is None or prompt_cache.is_rejected:
             return (yield Send())
-
-        if prompt_cache.was_accepted or not is_last_retry:  # a gateway may crash on the mark
-            response = yield Send(call.marked_body)
-            if response.status == 200:
-                prompt_cache.was_accepted = True
-            if not 400 <= response.status < 500 or response.status in TRANSIENT_STATUSES:
-                return response
-
+        if may_drop_the_mark and not prompt_cache.was_accepted:  # a gateway may crash on the mark
+            response = yield Send()
+            prompt_cache.crashes_cured += response.status == 200
+            return response
+        response = yield Send(call.marked_body)
+        if response.status == 200:
+            prompt_cache.was_accepted = True
+        is_a_bad_request = 400 <= response.status < 500 and response.status not in TRANSIENT_STATUSES
+        if not is_a_bad_request or read_response(call.request.wire_format, response).outcome:  # a refusal is an answer
+            return response
         prompt_cache.record_rejection()
         response = yield Send()
         if response.status != 200:
@@ -173,6 +207,7 @@ class CallSender:
         return fault
 
     def _record_answer(self, call: ModelCall, response: HttpResponse, reading: Reading, outcome: CallOutcome) -> None:
+        self.backoff.record_answer(call.request.model)
         is_in_time = call.answered(reading.answer, outcome, self._seconds_in_flight(call))
         if outcome == CallOutcome.ANSWERED and not call.request.wire_format.is_auxiliary:
             self._learn_latency(call)
@@ -183,10 +218,12 @@ class CallSender:
 
     def _record_fault(self, call: ModelCall, response: HttpResponse, reading: Reading) -> Fault:
         fault = fault_in(response, reading, call.request.model)
-        too_long = wait_is_too_long(response, self.timeout)
+        too_long = wait_is_too_long(response, max(self.timeout, PATIENCE) if fault.is_a_rate_limit else self.timeout)
         if fault.transient and too_long:
             fault = Fault(fault.message + too_long, fatal=True)
-        was_billed = response.is_stream or reading.answer.tokens or fault.outcome == CallOutcome.ABANDONED
+        elif fault.is_a_rate_limit and not self.backoff.record_rate_limit(call.request.model, response, call.sent or 0):
+            fault = Fault(f"{fault.message}, and so did all others for {PATIENCE:.0f} s. {RAISE_THE_QUOTA}", fatal=True)
+        was_billed = response.chunks or reading.answer.tokens or fault.outcome == CallOutcome.ABANDONED
         call.failed(fault, reading.answer if was_billed else None, self._seconds_in_flight(call))
         if fault.fatal:
             self.stop.set(Stop(fault.message))
@@ -218,8 +255,8 @@ class CallSender:
 
     def _leave_limiter(self, call: ModelCall, overloaded: bool = False) -> None:
         if call.ticket:
-            tokens = call.record.tokens.total if call.sent is not None else 0
-            call.others_in_flight = self.limiter.leave(call.ticket, tokens, overloaded)
+            tokens = total_tokens(call.records) if call.sent is not None else 0
+            self.limiter.leave(call.ticket, tokens, overloaded)
         call.ticket = None
         call.sent = None
 

@@ -199,7 +199,7 @@ class Console:
             yield
             return
         token = os.urandom(16).hex()
-        self.write([Line(f"::stop-commands::{token}")])
+        self.write([Line(""), Line(f"::stop-commands::{token}")])  # it works only at the start of a line
         try:
             yield
         finally:

@@ -63,12 +63,11 @@ class RemoteLimiter:
         self._channel.send({"enter": number, "size": tuple(size), "may_wait": may_wait})
         return ticket
 
-    def leave(self, ticket: Ticket, tokens: int = 0, overloaded: bool = False) -> int:
+    def leave(self, ticket: Ticket, tokens: int = 0, overloaded: bool = False) -> None:
         number = self._numbers.pop(ticket, None)
         if number is not None:
             with suppress(*CHANNEL_CLOSED):
                 self._channel.send({"leave": number, "tokens": tokens})
-        return 0
 
     def release_all(self, owner: object) -> None:
         for ticket in self._numbers.copy():

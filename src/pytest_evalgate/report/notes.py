@@ -98,7 +98,7 @@ def _about_calls(evidence: Evidence) -> Iterator[str]:
     if changed > len(calls) / 2:
         yield (
             f"{changed:,} of {count(len(calls), 'request')} differ from the cached ones. That is right after a prompt "
-            "edit. Otherwise the likely cause is a timestamp or a random id in the prompt."
+            "edit. Otherwise the prompt may hold a date, a timestamp or a random id: fix that while evals run."
         )
 
 

@@ -4,6 +4,7 @@ Every process that makes attempts opens one: the run's own, an xdist worker, and
 """
 
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -20,6 +21,7 @@ from pytest_evalgate.llm.interceptor import CallInterceptor
 from pytest_evalgate.llm.limiter import AdaptiveConcurrency, CallLimiter, Limiter
 from pytest_evalgate.llm.prompt_cache import PromptCache
 from pytest_evalgate.llm.replay import Replay
+from pytest_evalgate.llm.retries import Backoff
 from pytest_evalgate.llm.sending import CallSender
 from pytest_evalgate.llm.transports.registry import intercepting
 from pytest_evalgate.project.digest import fingerprint
@@ -29,6 +31,11 @@ from pytest_evalgate.runner.pydantic_lock import one_model_build_at_a_time
 from pytest_evalgate.store.database import Database, ResponseCache
 from pytest_evalgate.util import process
 from pytest_evalgate.util.stopping import StopSignal
+
+DSPY_NOTE = (
+    "DSPy has its own cache and its own transport, so its calls can't be metered or replayed. "
+    'While evals run, use dspy.LM(..., cache=False, engine="litellm").'
+)
 
 
 class RunOptions(NamedTuple):
@@ -66,6 +73,7 @@ class RunContext:
         self.clock = clock
         self.stop = StopSignal()
         self.running: set[AttemptState] = set()  # copy it to go through it
+        self.backoff = Backoff(clock)
         self.concurrency = AdaptiveConcurrency(ceiling, settings.timeout)
         self.limiter = limiter or CallLimiter(self.concurrency, options.budget)
         self.on_exception: Callable[[BaseException], None] = lambda error: None  # in the target or in a check
@@ -77,7 +85,14 @@ class RunContext:
         self.fixture_calls: list[Call] = []  # from the fixtures that outlive an attempt
         self.worker_summaries: list[RunSummary] = []  # from the other processes that made attempts
         sender = CallSender(
-            self.stop, self.concurrency, self.limiter, self._replay, self._prompt_cache, settings.timeout, clock
+            self.stop,
+            self.concurrency,
+            self.limiter,
+            self._replay,
+            self._prompt_cache,
+            self.backoff,
+            settings.timeout,
+            clock,
         )
         self.interceptor = CallInterceptor(sender, self.running)
 
@@ -141,6 +156,8 @@ class RunContext:
         return ()
 
     def _notes(self) -> Iterator[str]:
+        if "dspy" in sys.modules and not self.interceptor.has_seen_a_call:
+            yield DSPY_NOTE
         yield from self._replay.notes()
         yield from self._prompt_cache.notes()
         if self._database:

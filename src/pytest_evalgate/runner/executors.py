@@ -91,6 +91,10 @@ class Executor(Protocol[Result]):
 
 
 def _run_job(runner: JobRunner[Result], job: Job, state: AttemptState, context: RunContext) -> Result:
+    # An attempt that began during a rate limit would spend the app's own deadlines on waiting.
+    while context.backoff.seconds_left and not context.stop.reason:
+        with state.timer.paused():
+            time.sleep(TICK)
     context.running.add(state)
     try:
         with working_for(state):

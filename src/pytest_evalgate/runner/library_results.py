@@ -156,6 +156,8 @@ def text_of_chunk(chunk: Any) -> str | None:
         return str(at(event, "delta", "text") or "")
     if kind in _COHERE_EVENTS:
         return str(at(event, "delta", "message", "content", "text") or "")
+    if str(event.get("event_type")).startswith(("interaction.", "step.")):  # Gemini's Interactions
+        return str(at(event, "delta", "text") or "")
     whole = _providers_response(event)  # each piece of Gemini's and Ollama's is a response
     return whole.text if whole else None
 

@@ -14,6 +14,7 @@ from pytest_evalgate.llm.providers.wire_format import (
     ModelResponse,
     PriceListReader,
     WireFormat,
+    at,
     count_at,
     reported,
     tool_call,
@@ -28,10 +29,8 @@ class AnthropicMessages(WireFormat):
     name = "anthropic"
     path = re.compile(r"/v1/messages$")
     prompt_fields: ClassVar[tuple[str, ...]] = ("messages", "input")
+    state_fields = ("container", "mcp_servers", "thread", "fallback_credit_token")
     price_list_reader = PriceListReader("anthropic")
-
-    def uses_server_state(self, model: str, body: Json) -> bool:
-        return any(body.get(name) for name in ("container", "mcp_servers", "thread"))
 
     def is_answer(self, body: Json) -> bool:
         return isinstance(body.get("content"), list) and body.get("stop_reason") != "server_timeout"
@@ -51,15 +50,17 @@ class AnthropicMessages(WireFormat):
                 reasoning += block["thinking"]
             elif kind.endswith("tool_use"):  # also server_tool_use and mcp_tool_use
                 tool_calls.append(tool_call(block["name"], block.get("partial_json") or block.get("input")))
-        usage = _with_compaction(body.get("usage") or {})
+        usage = _usage_with_compaction(body)
         return ModelResponse(
             model=body.get("model"),
             text=text,
             reasoning=reasoning,
             tool_calls=tool_calls,
-            tokens=reported(Tokens(*(count_at(usage, name) for name in _TOKEN_FIELDS))),
+            tokens=reported(_tokens(usage)),
             usage=usage,
             stop_reason=body.get("stop_reason") or "",
+            advice=tuple((str(step["model"]), _tokens(step)) for step in _iterations(body, "advisor_message")),
+            expires_soon=bool(body.get("container") or at(body, "stop_details", "fallback_credit_token")),
         )
 
     def join(self, events: Iterable[Json]) -> Body:
@@ -115,11 +116,18 @@ def _update_usage(usage: Json, event: Json) -> None:
             usage[name] = value
 
 
-def _with_compaction(usage: Json) -> Json:
+def _tokens(usage: Json) -> Tokens:
+    return Tokens(*(count_at(usage, name) for name in _TOKEN_FIELDS))
+
+
+def _iterations(body: Json, kind: str) -> list[Json]:
+    return [step for step in at(body, "usage", "iterations") or () if step.get("type") == kind]
+
+
+def _usage_with_compaction(body: Json) -> Json:
     """Summarising a long conversation is billed, but the top-level figures leave it out."""
-    total = {name: value for name, value in usage.items() if name != "iterations"}
-    for iteration in usage.get("iterations") or ():
-        if iteration.get("type") == "compaction":
-            for name in _TOKEN_FIELDS:
-                total[name] = count_at(total, name) + count_at(iteration, name)
+    total = {name: value for name, value in (body.get("usage") or {}).items() if name != "iterations"}
+    for step in _iterations(body, "compaction"):
+        for name in _TOKEN_FIELDS:
+            total[name] = count_at(total, name) + count_at(step, name)
     return total

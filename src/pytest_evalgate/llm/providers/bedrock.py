@@ -32,8 +32,10 @@ class BedrockConverse(WireFormat):
     price_list_reader = PriceListReader("aws")
     seller = "aws"
 
-    def uses_server_state(self, model: str, body: Json) -> bool:
-        return _is_stored_prompt(model) or at(body, "guardrailConfig", "guardrailVersion") == "DRAFT"
+    def server_state(self, model: str, body: Json) -> str | None:
+        if at(body, "guardrailConfig", "guardrailVersion") == "DRAFT":
+            return "a draft guardrail"
+        return _stored_prompt(model)
 
     def is_answer(self, body: Json) -> bool:
         return isinstance(at(body, "output", "message", "content"), list)
@@ -87,8 +89,8 @@ class OtherModelOnBedrock(WireFormat):
     path = ClaudeOnBedrock.path
     seller = "aws"
 
-    def uses_server_state(self, model: str, body: Json) -> bool:
-        return _is_stored_prompt(model)
+    def server_state(self, model: str, body: Json) -> str | None:
+        return _stored_prompt(model)
 
     def is_answer(self, body: Json) -> bool:
         return bool(body.keys() - {"message", "Message", "code"})  # which is all that an error has
@@ -102,5 +104,5 @@ class OtherModelOnBedrock(WireFormat):
         return Body({"events": all_events}, complete=has_last_event)
 
 
-def _is_stored_prompt(model: str) -> bool:
-    return ":prompt/" in model
+def _stored_prompt(model: str) -> str | None:
+    return "a stored prompt" if ":prompt/" in model else None

@@ -71,11 +71,9 @@ class CohereChatV1(WireFormat):
 
     name = "cohere-v1"
     path = re.compile(r"/v1/chat$")
+    state_fields = ("conversation_id", "connectors")
     prompt_fields = ("message",)
     seller = "cohere"
-
-    def uses_server_state(self, model: str, body: Json) -> bool:
-        return bool(body.get("conversation_id") or body.get("connectors"))
 
     def is_answer(self, body: Json) -> bool:
         return isinstance(body.get("text"), str) and body.get("finish_reason") not in _OUTAGES

@@ -26,11 +26,9 @@ class Gemini(WireFormat):
     name = "gemini"
     path = re.compile(r"/(models|tunedModels|endpoints)/(?P<model>[^/]+):(generateContent|streamGenerateContent)$")
     prompt_fields = ("contents",)
+    state_fields = ("cachedContent", "cached_content")
     price_list_reader = PriceListReader("google", usage_key="usageMetadata")
     seller = "google"
-
-    def uses_server_state(self, model: str, body: Json) -> bool:
-        return bool(body.get("cachedContent") or body.get("cached_content"))
 
     def is_answer(self, body: Json) -> bool:
         return bool(body.get("candidates") or _block_reason(body))

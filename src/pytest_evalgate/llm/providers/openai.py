@@ -4,6 +4,7 @@ Many other providers and gateways speak these too, each with small differences, 
 OpenAI itself sends.
 """
 
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -32,14 +33,11 @@ class OpenAIChat(WireFormat):
     name = "openai-chat"
     path = re.compile(r"/chat/completions$")
     prompt_fields = ("messages", "input")
+    state_fields = ("prompt", "prompt_id", "preset", "data_sources", "mcp_servers")  # of gateways, and of Azure
     price_list_reader = PriceListReader("openai", "chat")
 
     def requested_model(self, path: str, body: Json) -> str | None:
         return super().requested_model(path, with_azure_deployment(path, body))
-
-    def uses_server_state(self, model: str, body: Json) -> bool:
-        """Gateways and Azure accept these fields, which name a prompt or data that they keep."""
-        return any(body.get(name) for name in ("prompt", "prompt_id", "preset", "data_sources", "mcp_servers"))
 
     def is_answer(self, body: Json) -> bool:
         choices = body.get("choices") or ()
@@ -54,18 +52,19 @@ class OpenAIChat(WireFormat):
 
     def read(self, body: Json) -> ModelResponse:
         choices = body.get("choices") or [{}]
+        usage = _with_all_reasoning(body.get("usage"))
         first_message = choices[0].get("message") or {}
         tool_calls = []
         for choice in choices:
-            for function in _functions_in(choice.get("message") or {}).values():
+            for function in map(_function_of, _calls_in(choice.get("message") or {})):
                 tool_calls.append(tool_call(function["name"], function.get("arguments") or function.get("input")))
         return ModelResponse(
             model=body.get("model"),
             text=_text_of(first_message),
             reasoning=str(first_message.get("reasoning_content") or ""),
             tool_calls=tool_calls,
-            tokens=openai_tokens(body.get("usage"), input_key="prompt_tokens", output_key="completion_tokens"),
-            usage=body.get("usage"),
+            tokens=openai_tokens(usage, input_key="prompt_tokens", output_key="completion_tokens"),
+            usage=usage,
             stop_reason=choices[0].get("finish_reason") or "",
         )
 
@@ -93,7 +92,7 @@ class _StreamedChoice:
     def __init__(self) -> None:
         self._text: list[str] = []
         self._reasoning: list[str] = []
-        self._functions: dict[object, Json] = {}
+        self._calls: list[Json] = []
         self._finish_reason: str | None = None
 
     def add(self, choice: Json) -> None:
@@ -101,16 +100,34 @@ class _StreamedChoice:
         delta = choice.get("delta") or {}
         self._text.append(_text_of(delta))
         self._reasoning.append(str(delta.get("reasoning_content") or ""))
-        for index, piece in _functions_in(delta).items():
-            function = self._functions.setdefault(index, {"name": "", "arguments": ""})
-            function["name"] = function["name"] or piece.get("name")
-            function["arguments"] += piece.get("arguments") or piece.get("input") or ""
+        for piece in _calls_in(delta):
+            function = _function_of(piece)
+            call = self._call_that_goes_on_in(piece)
+            if call is None:
+                call = {"index": piece.get("index"), "id": piece.get("id"), "name": "", "arguments": ""}
+                self._calls.append(call)
+            call["name"] = call["name"] or function.get("name")
+            call["arguments"] += _as_text(function.get("arguments") or function.get("input") or "")
+
+    def _call_that_goes_on_in(self, piece: Json) -> Json | None:
+        """None if the piece starts a call. The index can't tell, as some servers repeat it or leave it out."""
+        function = _function_of(piece)
+        earlier = [call for call in self._calls if piece.get("index") in (None, call["index"])]
+        same_id = [call for call in earlier if piece.get("id") and call["id"] == piece["id"]]
+        if not earlier:
+            return None
+        call = (same_id or earlier)[-1]
+        if not function.get("name") or not call["name"]:
+            return call
+        has_another_id = piece.get("id") and call["id"] and not same_id
+        starts_again = function.get("arguments") and _is_json(call["arguments"])
+        return None if has_another_id or starts_again or function["name"] != call["name"] else call
 
     def whole(self) -> Json:
         message = {
             "content": "".join(self._text),
             "reasoning_content": "".join(self._reasoning),
-            "tool_calls": [{"function": function} for function in self._functions.values()],
+            "tool_calls": [{"function": call} for call in self._calls],
         }
         return {"message": message, "finish_reason": self._finish_reason}
 
@@ -122,17 +139,36 @@ def _text_of(message: Json) -> str:
     return str(content)
 
 
-def _functions_in(message: Json) -> dict[object, Json]:
-    """A message's tool calls, by the index that ties the pieces of a stream together."""
-    functions: dict[object, Json] = {}
-    for position, call in enumerate(message.get("tool_calls") or ()):
-        index = call.get("index")
-        if index is None or index in functions:  # some servers give every call the index 0
-            index = position
-        functions[index] = call.get("function") or call.get("custom") or {}
+def _calls_in(message: Json) -> list[Json]:
+    """A message's tool calls, or the pieces of them that one event of a stream has."""
+    calls = list(message.get("tool_calls") or ())
     if message.get("function_call"):  # the field from before tool_calls
-        functions["function_call"] = message["function_call"]
-    return functions
+        calls.append({"function": message["function_call"]})
+    return calls
+
+
+def _function_of(call: Json) -> Json:
+    return call.get("function") or call.get("custom") or {}
+
+
+def _as_text(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _with_all_reasoning(usage: Json | None) -> Json | None:
+    """xAI and Gemini count the reasoning in the total, but not in `completion_tokens`."""
+    output = count_at(usage, "total_tokens") - count_at(usage, "prompt_tokens")
+    if usage and "prompt_tokens" in usage and output > count_at(usage, "completion_tokens"):
+        return usage | {"completion_tokens": output}
+    return usage
 
 
 def with_azure_deployment(path: str, body: Json) -> Json:
@@ -160,6 +196,7 @@ class OpenAIResponses(WireFormat):
     name = "openai-responses"
     path = re.compile(r"/responses$")
     prompt_fields = ("input", "messages", "prompt")
+    state_fields = ("previous_response_id", "conversation", "prompt", "background", "preset")
     price_list_reader = PriceListReader("openai", "responses")
 
     def requested_model(self, path: str, body: Json) -> str | None:
@@ -167,9 +204,6 @@ class OpenAIResponses(WireFormat):
         if stored_prompt and not body.get("model"):  # the prompt names the model
             return f"the stored prompt {stored_prompt}"
         return super().requested_model(path, body)
-
-    def uses_server_state(self, model: str, body: Json) -> bool:
-        return any(body.get(name) for name in ("previous_response_id", "conversation", "prompt", "background"))
 
     def is_answer(self, body: Json) -> bool:
         return isinstance(body.get("output"), list) and body.get("status") not in ("failed", "cancelled")
@@ -197,6 +231,7 @@ class OpenAIResponses(WireFormat):
             usage=body.get("usage"),
             stop_reason=at(body, "incomplete_details", "reason") or status or "",
             may_lack_tool_calls=is_running,
+            expires_soon=any(item.get("container_id") for item in body.get("output") or ()),
         )
 
     def join(self, events: Iterable[Json]) -> Body:
@@ -225,8 +260,8 @@ class OpenAIBackgroundPoll(OpenAIResponses):
     def requested_model(self, path: str, body: Json) -> str | None:
         return "a background response"
 
-    def uses_server_state(self, model: str, body: Json) -> bool:
-        return True
+    def server_state(self, model: str, body: Json) -> str | None:
+        return "background"
 
     def read(self, body: Json) -> ModelResponse:
         answer = super().read(body)

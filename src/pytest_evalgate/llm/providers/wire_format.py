@@ -34,7 +34,11 @@ def events_in(response: HttpResponse) -> Iterator[Json]:
     return _json_lines(response.body.splitlines())
 
 
-def _json_lines(lines: list[bytes]) -> Iterator[Json]:
+def is_an_error(event: Json) -> bool:
+    return "error" in (event.get("type"), event.get("event_type")) or bool(event.get("error"))
+
+
+def _json_lines(lines: Iterable[bytes]) -> Iterator[Json]:
     for line in lines:
         if not line.strip():
             continue
@@ -45,12 +49,9 @@ def _json_lines(lines: list[bytes]) -> Iterator[Json]:
 
 
 def _server_sent_events(stream: bytes) -> Iterator[Json]:
-    lines = []
-    for line in stream.splitlines():
-        if line.startswith(b"data:"):
-            data = line.removeprefix(b"data:").strip()
-            lines.append(json.dumps({"type": END_OF_STREAM}).encode() if data == END_OF_STREAM.encode() else data)
-    return _json_lines(lines)
+    data = (line.removeprefix(b"data:").strip() for line in stream.splitlines() if line.startswith(b"data:"))
+    last_event = json.dumps({"type": END_OF_STREAM}).encode()
+    return _json_lines(last_event if line == END_OF_STREAM.encode() else line for line in data)
 
 
 def _aws_events(stream: bytes) -> Iterator[Json]:
@@ -103,6 +104,8 @@ class ModelResponse:
     usage: Json | None = None  # the provider's own figures, for the price list to read
     stop_reason: str = ""
     may_lack_tool_calls: bool = False  # the model may have asked for tools that this doesn't show
+    advice: tuple[tuple[str, Tokens], ...] = ()  # from the other models that it consulted, which are billed apart
+    expires_soon: bool = False  # it holds a handle, such as a container's id, that a replay would outlive
 
     @property
     def all_text(self) -> str:
@@ -133,6 +136,7 @@ class WireFormat(ABC):
     method: ClassVar[str] = "POST"
     path: ClassVar[re.Pattern[str]]  # its group `model`, if it has one, names the model
     prompt_fields: ClassVar[tuple[str, ...]] = ()  # a request has one of these, if the path alone doesn't tell
+    state_fields: ClassVar[tuple[str, ...]] = ()  # each names something that is kept at the provider
     price_list_reader: ClassVar[PriceListReader | None] = None
     seller: ClassVar[str | None] = None  # the provider whose prices apply, if only one speaks this format
     is_local: ClassVar[bool] = False  # the model runs on the user's machine, so no price applies
@@ -149,9 +153,9 @@ class WireFormat(ABC):
         model = unquote(in_path) if in_path else body.get("model")
         return model if isinstance(model, str) else None
 
-    def uses_server_state(self, model: str, body: Json) -> bool:
-        """Whether the request names something kept at the provider, which may change while the request doesn't."""
-        return False
+    def server_state(self, model: str, body: Json) -> str | None:
+        """What the request names that is kept at the provider, and so may change while the request doesn't."""
+        return next((name for name in self.state_fields if body.get(name)), None)
 
     @abstractmethod
     def is_answer(self, body: Json) -> bool:
@@ -188,7 +192,7 @@ class WireFormat(ABC):
     def _join_up_to_an_error(self, events: Iterable[Json]) -> Body:
         good_events: list[Json] = []
         for event in events:
-            if event.get("type") == "error" or event.get("error"):
+            if is_an_error(event):
                 so_far = self.join(good_events).json
                 return Body(so_far | {"error": event.get("error") or event}, complete=False)
             good_events.append(event)

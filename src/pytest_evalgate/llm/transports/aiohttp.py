@@ -84,7 +84,7 @@ class _AiohttpExchange:
         self._live = await self._handler(self._request)
         response = HttpResponse(self._live.status, headers=self._live.headers)
         if response.is_stream:
-            return response
+            return replace(response, chunks=aiter(self._live.content.iter_any()))
         try:
             return replace(response, body=await read_body_async(self._live.content.iter_any()))
         except BaseException:
@@ -94,7 +94,7 @@ class _AiohttpExchange:
     def for_the_app(self, result: CallResult) -> Any:
         reader_class = _reader_class(self._library)
         if isinstance(result, LiveStream):
-            self._live.content = reader_class(result.relay_async(self._live.content.iter_any()), result.close)
+            self._live.content = reader_class(result.relay_async(), result.close)
             return self._live
         if result.error:
             raise result.error

@@ -100,7 +100,7 @@ class _InterceptingTransport:
         self._live_response = self._transport.handle_request(self._with_body(request, body))
         response = _without_body(self._live_response)
         if response.is_stream:
-            return response
+            return replace(response, chunks=self._live_response.iter_bytes())
         with closing(self._live_response):
             return replace(response, body=read_body(self._live_response.iter_bytes()))
 
@@ -108,7 +108,7 @@ class _InterceptingTransport:
         self._live_response = await self._transport.handle_async_request(self._with_body(request, body))
         response = _without_body(self._live_response)
         if response.is_stream:
-            return response
+            return replace(response, chunks=self._live_response.aiter_bytes())
         try:
             return replace(response, body=await read_body_async(self._live_response.aiter_bytes()))
         finally:
@@ -155,10 +155,10 @@ class _Relay:
         self._live_response = live_response
 
     def __iter__(self) -> Iterator[bytes]:
-        return self._stream.relay(self._live_response.iter_bytes())
+        return self._stream.relay()
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return self._stream.relay_async(self._live_response.aiter_bytes())
+        return self._stream.relay_async()
 
     def close(self) -> None:
         self._stream.close()

@@ -13,10 +13,13 @@ from typing import Any
 
 from pytest_evalgate.llm.credentials import learn_credentials
 from pytest_evalgate.llm.http import (
+    CHUNK_BYTES,
     CallResult,
     HttpRequest,
     HttpResponse,
     LiveStream,
+    StreamFile,
+    as_bytes,
     headers_for_the_app,
     read_body,
     take_steps,
@@ -26,7 +29,6 @@ from pytest_evalgate.llm.request import may_call_a_model, recognise
 from pytest_evalgate.util.process import Patch
 
 MODULES = ("urllib3",)
-CHUNK_BYTES = 65_536
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
@@ -53,7 +55,7 @@ def patches(interceptor: CallInterceptor, library: ModuleType) -> Iterator[Patch
             return send()
         # With a Retry for statuses, urllib3 tries again inside this very call.
         retries_itself = bool(getattr(options.get("retries") or pool.retries, "status_forcelist", None))
-        request = recognise(HttpRequest(full_url, all_headers, _as_bytes(body), method, retries_itself))
+        request = recognise(HttpRequest(full_url, all_headers, as_bytes(body), method, retries_itself))
         if request is None:
             return send()
         exchange = _Urllib3Exchange(send, library)
@@ -78,15 +80,6 @@ def _as_text(headers: Any) -> dict[str, str]:
     return {text(name).lower(): text(value) for name, value in headers.items()}
 
 
-def _as_bytes(body: Any) -> bytes:
-    """Empty for a body that can be read only once."""
-    if isinstance(body, str):
-        return body.encode()
-    if isinstance(body, bytes | bytearray):
-        return bytes(body)
-    return b""
-
-
 class _Urllib3Exchange:
     """The tries of one request, and the response that the app gets in the end."""
 
@@ -102,7 +95,7 @@ class _Urllib3Exchange:
         is_real = reader_module.startswith(("http.client", "botocore"))
         response = HttpResponse(self._live.status, headers=self._live.headers, from_a_mock=not is_real)
         if response.is_stream:
-            return response
+            return replace(response, chunks=_as_they_arrive(self._live))
         with closing(self._live):
             return replace(response, body=read_body(self._live.stream(CHUNK_BYTES, decode_content=True)))
 
@@ -110,7 +103,7 @@ class _Urllib3Exchange:
         body: io.IOBase
         if isinstance(result, LiveStream):
             response = result.response
-            body = _StreamFile(result, self._live)
+            body = StreamFile(result, self._live)
         elif result.error:
             raise result.error
         else:
@@ -128,32 +121,6 @@ class _Urllib3Exchange:
         )
 
 
-class _StreamFile(io.RawIOBase):
-    """A live stream as a file. Each read gives what has arrived."""
-
-    def __init__(self, stream: LiveStream, live: Any) -> None:
-        self._stream = stream
-        self._live = live
-        self._chunks = stream.relay(_as_they_arrive(live))
-        self._unread = b""
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if not self._unread:
-            self._unread = next(self._chunks, b"")
-        size = min(len(buffer), len(self._unread))
-        buffer[:size] = self._unread[:size]
-        self._unread = self._unread[size:]
-        return size
-
-    def close(self) -> None:
-        self._stream.close()
-        self._live.close()
-        super().close()
-
-
 def _as_they_arrive(live: Any) -> Iterator[bytes]:
     if not hasattr(live, "read1"):  # before urllib3 2.2, where only a chunked response comes piece by piece
         yield from filter(None, live.stream(CHUNK_BYTES, decode_content=True))
@@ -167,7 +134,7 @@ def _response_class(library: ModuleType) -> Any:
         """urllib3's own `stream` would wait until it has `amt` bytes, as we don't use chunked encoding."""
 
         def stream(self, amt: int | None = CHUNK_BYTES, decode_content: bool | None = None) -> Iterator[bytes]:
-            if isinstance(self._fp, _StreamFile):
+            if isinstance(self._fp, StreamFile):
                 yield from iter(lambda: self._fp.read(amt or CHUNK_BYTES), b"")
             else:
                 yield from super().stream(amt, decode_content)
