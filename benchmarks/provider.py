@@ -113,7 +113,7 @@ async def serve(reader, writer):
             content_type = b"text/event-stream" if request.get("stream") else b"application/json"
             writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\n" % content_type)
             writer.write(b"content-length: %d\r\n\r\n%b" % (len(body), body))
-    except (asyncio.IncompleteReadError, ConnectionError):
+    except asyncio.IncompleteReadError, ConnectionError:
         writer.close()
 
 

@@ -1,4 +1,4 @@
-FROM python:3.13-slim
+FROM python:3.15-slim
 WORKDIR /app
 RUN pip install --no-cache-dir "anthropic>=0.69"
 COPY crumb crumb

@@ -82,7 +82,7 @@ def test_a_request_that_has_grown_past_the_budget_is_not_sent(recorded, provider
 
 
 def test_calls_from_the_apps_own_threads_are_metered_and_their_faults_count(recorded, provider):
-    recorded.settings(concurrency=20)
+    recorded.settings(concurrency=20, prompt_cache=False)  # or the first attempt would wait alone at the barrier
     recorded.answer = asking_from_own_thread(provider.ask, attempts_at_once=20)
     recorded.record(accept="its own threads make the calls now")
     assert [(run.status, run.usage) for run in (recorded.gate(), recorded.gate())] == [(0, (40, 0, 4000))] * 2
@@ -94,7 +94,7 @@ def test_calls_from_the_apps_own_threads_are_metered_and_their_faults_count(reco
 
 
 def test_calls_from_the_apps_own_threads_do_not_cut_the_sampling_short(recorded, provider):
-    recorded.settings(concurrency=2)
+    recorded.settings(concurrency=2, prompt_cache=False)
     recorded.answer = asking_from_own_thread(provider.ask, attempts_at_once=2)
     assert recorded.record(accept="its own threads make the calls now").usage[0] == 40 * 6
 

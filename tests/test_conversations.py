@@ -99,7 +99,11 @@ postponed = bot_from(POSTPONED)
 postponed["Ask"] = Ask
 
 
-@pytest.mark.parametrize("answer", [takes_a_model, takes_a_dataclass, postponed["answer"]])
+def names_an_unknown_type(ask: Ask, unknown: OnlyForTypeCheckers = None) -> AlsoUnknown:  # noqa: F821
+    return ask.day.strftime("%A")
+
+
+@pytest.mark.parametrize("answer", [takes_a_model, takes_a_dataclass, postponed["answer"], names_an_unknown_type])
 def test_a_typed_input_is_validated(app, answer):
     app.answer = answer
     app.cases([{"id": day, "input": {"day": day}, "equals": "Monday"} for day in ("2027-01-04", "soon")])

@@ -24,7 +24,7 @@ class Handler(BaseHTTPRequestHandler):
         try:
             length = int(self.headers.get("content-length", ""))
             message = json.loads(self.rfile.read(length))["message"] if 0 <= length <= LONGEST_BODY else None
-        except (ValueError, LookupError, TypeError, RecursionError):
+        except ValueError, LookupError, TypeError, RecursionError:
             message = None
         if not isinstance(message, str):
             return self._send(400, error=f'send {{"message": "..."}} in at most {LONGEST_BODY} bytes')

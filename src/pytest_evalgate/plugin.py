@@ -1,7 +1,7 @@
 """The pytest entry point: the options, and the choice to run evals.
 
 pytest imports this in every run of every project that has the plugin installed. So it imports the rest only when an
-option, a path or `-m` may ask for evals.
+option, a path or `-m` may ask for evals. `lazy import` can't do that here, as pytest reads every name of a plugin.
 """
 
 import argparse

@@ -97,7 +97,7 @@ def _returns_an_expression(code: CodeType) -> bool:
         # A method is indented, and `dedent` can't help if it holds a string that isn't.
         source = "".join(["if True:\n", *lines] if lines[0][0].isspace() else lines)
         function = next(node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
-    except (OSError, SyntaxError, StopIteration):
+    except OSError, SyntaxError, StopIteration:
         return True
     return any(not isinstance(value, ast.Constant | None) for value in _returned_values(function))
 

@@ -1,6 +1,6 @@
 """The subcommands of `pytest-evalgate`, and their arguments.
 
-Each subcommand imports what it needs, so that the others start quickly. Its docstring is its help text.
+What only one subcommand needs is imported lazily, so that the others start quickly. Its docstring is its help text.
 """
 
 import argparse
@@ -11,11 +11,23 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+lazy from tabulate import tabulate
+
 from pytest_evalgate.project.locate import nearest_pyproject
 from pytest_evalgate.report.text import console_line, console_text
 from pytest_evalgate.store.folders import OutputFolder
 from pytest_evalgate.util.errors import UsageError
 from pytest_evalgate.util.wording import count
+lazy from pytest_evalgate.cli.init import add_to_project
+lazy from pytest_evalgate.cli.promptfoo.command import import_promptfoo
+lazy from pytest_evalgate.gate.verdict import EXIT_TRY_AGAIN
+lazy from pytest_evalgate.project.case import Case
+lazy from pytest_evalgate.report import terminal
+lazy from pytest_evalgate.report.text import Layout
+lazy from pytest_evalgate.run.run import judge_again
+lazy from pytest_evalgate.store.database import Database
+lazy from pytest_evalgate.store.evidence_file import read_evidence
+lazy from pytest_evalgate.store.history import History
 
 EXIT_USAGE_ERROR = 4  # as in pytest
 _COLOUR_CODES = {"red": 31, "green": 32, "yellow": 33, "cyan": 36}
@@ -56,20 +68,12 @@ def _parser() -> argparse.ArgumentParser:
 
 def init(folder: Path) -> int:
     """Add settings, a starter case file, the workflow and CODEOWNERS to a project. Overwrites nothing."""
-    from pytest_evalgate.cli.init import add_to_project
-
     print(console_text("\n".join(add_to_project(folder.resolve()))))
     return 0
 
 
 def verdict(folder: Path, verbose: bool) -> int:
     """Judge the stored evidence again, with no app and no model, and write the reports again."""
-    from pytest_evalgate.gate.verdict import EXIT_TRY_AGAIN
-    from pytest_evalgate.report import terminal
-    from pytest_evalgate.report.text import Layout
-    from pytest_evalgate.run.run import judge_again
-    from pytest_evalgate.store.evidence_file import read_evidence
-
     output = _find_output(folder)
     try:
         stored = read_evidence(output.evidence)
@@ -86,8 +90,6 @@ def verdict(folder: Path, verbose: bool) -> int:
 
 def import_(file: Path) -> int:
     """Turn promptfoo tests into a new file in evals/. Runs no script, and overwrites nothing."""
-    from pytest_evalgate.cli.promptfoo.command import import_promptfoo
-
     imported = import_promptfoo(file, Path.cwd())
     for line in imported.lines:
         print(console_line(line))
@@ -96,11 +98,6 @@ def import_(file: Path) -> int:
 
 def flakes(folder: Path) -> int:
     """List the cases that both passed and failed in the stored runs."""
-    from tabulate import tabulate
-
-    from pytest_evalgate.store.database import Database
-    from pytest_evalgate.store.history import History
-
     output = _find_output(folder)
     if not output.database.exists():
         print("No run is stored here yet. Hunt flakes with: pytest --evalgate-repeat=5")
@@ -128,8 +125,6 @@ def flakes(folder: Path) -> int:
 
 def schema() -> int:
     """Print the JSON Schema of a case, for editors."""
-    from pytest_evalgate.project.case import Case
-
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     print(json.dumps(dialect | Case.model_json_schema(), indent=2))
     return 0

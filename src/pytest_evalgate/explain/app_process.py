@@ -154,7 +154,7 @@ class AppProcess:
         finally:
             self.copy.delete()
 
-    def _kill(self, child: "subprocess.Popen[bytes]") -> None:
+    def _kill(self, child: subprocess.Popen[bytes]) -> None:
         if self._child is child:
             second_process.kill_with_its_children(child)
 
@@ -183,7 +183,7 @@ class AppProcess:
             yield message
         self._wrote_at_start = bool(self.copy.written_by_the_app())
 
-    def _messages(self, child: "subprocess.Popen[bytes]") -> Iterator[Message]:
+    def _messages(self, child: subprocess.Popen[bytes]) -> Iterator[Message]:
         seconds = self._patience.for_loading
         while line := self._read_line(child, seconds):
             try:
@@ -203,7 +203,7 @@ class AppProcess:
         what = "its process hung." if self._has_hung else "its process ended."
         yield Message(problem=excerpt(" ".join([what, *last_lines]), 500), has_hung=self._has_hung)
 
-    def _read_line(self, child: "subprocess.Popen[bytes]", seconds: float) -> bytes:
+    def _read_line(self, child: subprocess.Popen[bytes], seconds: float) -> bytes:
         def give_up() -> None:
             self._has_hung = True
             self.interrupt()

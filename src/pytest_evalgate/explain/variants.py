@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 from pytest_evalgate.explain.app_process import AppProcess, Launch, Message, Patience, Request
 from pytest_evalgate.explain.sampler import AppFailed, SearchStopped, Variant
@@ -33,8 +33,6 @@ from pytest_evalgate.util.wording import first_few
 MAX_AT_ONCE = 8  # variants, each with a copy and a process of its own
 AT_ONCE_WITHOUT_A_MODEL = 2
 MAX_ERRORS_IN_A_ROW = 30  # variants in which no attempt passed or failed
-
-Item = TypeVar("Item")
 
 
 class Allowance(NamedTuple):
@@ -129,7 +127,7 @@ class VariantRunner:
         """A hash of them, or nothing if they can't be loaded."""
         return "".join(message.custom_checks for message in self._ask(variant, Request((), RunOptions())))
 
-    def for_each(self, function: Callable[[Item], None], items: Sequence[Item]) -> None:
+    def for_each[Item](self, function: Callable[[Item], None], items: Sequence[Item]) -> None:
         """Several at once, where that is safe."""
         pool = ThreadPoolExecutor(self._most_at_once())
         try:

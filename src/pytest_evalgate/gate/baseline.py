@@ -104,7 +104,7 @@ class CaseBaseline:
         for name, score in (self.scores or {}).items():
             yield Group("score", name), Values(score.attempts, exact(score.mean), score.variance)
 
-    def without_rulings(self) -> "CaseBaseline":
+    def without_rulings(self) -> CaseBaseline:
         scores = {name: score for name, score in (self.scores or {}).items() if name != JUDGED.name}
         return replace(self, scores=scores or None)
 
@@ -166,7 +166,7 @@ class Baseline:
         case = self.cases[name]
         return (case.marked_critical or case.category in self.policy.critical) and case.quarantine is None
 
-    def waivers_since(self, old: "Baseline | None") -> list[Waiver]:
+    def waivers_since(self, old: Baseline | None) -> list[Waiver]:
         return list((Counter(self.accepted) - Counter(old.accepted if old else ())).elements())
 
     @property

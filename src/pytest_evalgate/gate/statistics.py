@@ -36,7 +36,7 @@ class Tally(NamedTuple):
     def is_flaky(self) -> bool:
         return self.passes > 0 and self.failures > 0
 
-    def plus(self, other: "Tally") -> "Tally":
+    def plus(self, other: Tally) -> Tally:
         return Tally(self.passes + other.passes, self.failures + other.failures, self.errors + other.errors)
 
     def __str__(self) -> str:

@@ -138,7 +138,7 @@ class ModelCall:
     """
 
     def __init__(
-        self, request: ModelRequest, attempt: AttemptState | None, role: Role, unowned: "CallLog", overlaps: bool
+        self, request: ModelRequest, attempt: AttemptState | None, role: Role, unowned: CallLog, overlaps: bool
     ) -> None:
         self.request = request
         self.attempt = attempt

@@ -16,6 +16,7 @@ from enum import Enum, auto
 from http import HTTPStatus
 from itertools import chain
 from typing import Any, NamedTuple
+lazy import asyncio  # the app has imported it by now; a sync app never pays for it
 
 MAX_RESPONSE_BYTES = 50_000_000
 CHUNK_BYTES = 65_536
@@ -279,8 +280,6 @@ def take_steps(steps: Steps, send: Callable[[bytes | None], HttpResponse]) -> Ca
 
 
 async def take_steps_async(steps: Steps, send: Callable[[bytes | None], Awaitable[HttpResponse]]) -> CallResult:
-    import asyncio  # the app has imported it by now; a sync app never pays for it
-
     outcome: object = None
     with closing(steps):
         while True:

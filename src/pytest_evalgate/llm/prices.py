@@ -11,14 +11,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+lazy from genai_prices import Usage, calc_price, extract_usage
+lazy from genai_prices.types import ModelInfo, Provider
 
 from pytest_evalgate.gate.attempt import Billing, Price, Tokens
 from pytest_evalgate.llm.providers.registry import FORMATS_BY_NAME
-
-if TYPE_CHECKING:
-    from genai_prices import Usage
-    from genai_prices.types import ModelInfo, Provider
 
 LOCAL_HOST = "local"
 
@@ -84,9 +83,7 @@ def price_per_token(model: str, billing: Billing) -> Price | None:
 
 
 @lru_cache(maxsize=256)
-def _find_model(name: str, api: str, host: str) -> "tuple[Provider, ModelInfo] | None":
-    from genai_prices import Usage, calc_price
-
+def _find_model(name: str, api: str, host: str) -> tuple[Provider, ModelInfo] | None:
     for model_name, seller in _ways_to_look_up(name, api, host):
         with suppress(*_NOT_IN_THE_PRICE_LIST):
             found = calc_price(Usage(), model_name, **seller)
@@ -112,10 +109,8 @@ def _ways_to_look_up(name: str, api: str, host: str) -> Iterator[tuple[str, dict
     yield bare_name, {"provider_id": "openai"}  # whose embedding models aren't known by their names
 
 
-def _readings_of_usage(tokens: Tokens, billing: Billing) -> "Iterator[Usage]":
+def _readings_of_usage(tokens: Tokens, billing: Billing) -> Iterator[Usage]:
     """The provider's own figures also have web searches, audio and how long a cache write lasts. Ours don't."""
-    from genai_prices import Usage, extract_usage
-
     wire_format = FORMATS_BY_NAME.get(billing.api)
     reader = wire_format.price_list_reader if wire_format else None
     if reader and billing.usage:

@@ -24,7 +24,7 @@ def json_in(text: str) -> Any:
     """The JSON value that the text is, or else the first one in a code fence, or ABSENT."""
     try:
         return json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         pass
     position = 0
     for _ in range(MAX_FENCES):
@@ -46,7 +46,7 @@ def _fenced_value(text: str, start: int) -> Any:
     """The parser finds where the value ends, since its strings may hold fences of their own."""
     try:
         value, end = _decode_from(text, start)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return ABSENT
     return value if _CLOSING_FENCE.match(text, end) else ABSENT
 
@@ -92,7 +92,7 @@ class ValueComparer:
         if isinstance(expected, list):
             if not isinstance(actual, list) or len(expected) != len(actual):
                 return False
-            return all(map(self.same, expected, actual))
+            return all(map(self.same, expected, actual, strict=True))
         if isinstance(expected, str) and isinstance(actual, str):
             return (plain_value(expected) or expected) == (plain_value(actual) or actual)
         if self.quotes_ignored:
@@ -113,5 +113,5 @@ def _unquoted(value: Any) -> Any:
         return value
     try:
         return json.loads(value.lower())
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return value

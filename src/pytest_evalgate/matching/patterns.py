@@ -6,17 +6,14 @@ A pattern can time out, and a schema never fetches a remote reference. So neithe
 import json
 import unicodedata
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
-if TYPE_CHECKING:
-    import jsonschema_rs
-    import regex
+lazy import jsonschema_rs
+lazy import regex
 
 
 @lru_cache(maxsize=4096)
-def compile_pattern(pattern: str) -> "regex.Pattern[str]":
-    import regex  # unlike `re`, it can time out
-
+def compile_pattern(pattern: str) -> regex.Pattern[str]:
     if not pattern:
         raise ValueError("an empty pattern would match every reply. Fill it in or remove it.")
     if "\b" in pattern:
@@ -27,14 +24,12 @@ def compile_pattern(pattern: str) -> "regex.Pattern[str]":
         raise ValueError(f"not a valid regular expression ({error}). Correct it.") from None
 
 
-def compile_schema(schema: dict[str, Any]) -> "jsonschema_rs.Validator":
+def compile_schema(schema: dict[str, Any]) -> jsonschema_rs.Validator:
     return _validator(json.dumps(schema))
 
 
 @lru_cache(maxsize=1024)
-def _validator(schema: str) -> "jsonschema_rs.Validator":
-    import jsonschema_rs
-
+def _validator(schema: str) -> jsonschema_rs.Validator:
     try:
         return jsonschema_rs.validator_for(json.loads(schema), retriever=_never_fetch)
     except Exception as error:

@@ -91,7 +91,7 @@ class SearchText:
         """Whether the phrase is anywhere, even inside a word: doubt should end in a visible failure."""
         return self._has(phrase, SearchText._has_anywhere)
 
-    def _has(self, phrase: str, is_in: Callable[["SearchText", str], bool]) -> bool:
+    def _has(self, phrase: str, is_in: Callable[[SearchText, str], bool]) -> bool:
         """Normalising is slow, so a long text is read whole only if its likely parts don't settle it."""
         if len(self._text) > LONG_TEXT:
             wanted = skeleton(phrase)

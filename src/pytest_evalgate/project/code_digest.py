@@ -73,7 +73,7 @@ class Describer:
         text += "".join(sorted(map(self._class, found.classes)))
         return text + self._code.contents_named_in(found.strings)
 
-    def _describe(self, value: Any, found: "_Found", parents: frozenset[int]) -> str:
+    def _describe(self, value: Any, found: _Found, parents: frozenset[int]) -> str:
         """Never the repr of just anything, which may hold an address."""
         if value is None or id(value) in parents:  # it contains itself
             return ""

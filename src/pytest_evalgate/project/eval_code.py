@@ -37,7 +37,7 @@ class _Module:
     def __init__(self, file: Path) -> None:
         try:
             self.tree = ast.parse(file.read_bytes())
-        except (OSError, SyntaxError, ValueError):  # such as a package with no __init__.py
+        except OSError, SyntaxError, ValueError:  # such as a package with no __init__.py
             self.tree = ast.Module([], [])
         self.statements = syntax.statements_by_name(self.tree)
         self.imports: list[ast.Import | ast.ImportFrom] = []  # also those inside functions

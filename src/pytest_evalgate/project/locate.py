@@ -161,5 +161,5 @@ def written_case_files(location: ProjectLocation, only_python: bool = False) -> 
     patterns = written_patterns(location)
     try:
         return case_files(location.root, filter(is_python, patterns) if only_python else patterns)
-    except (ValueError, NotImplementedError):  # a bad pattern is refused when evals run
+    except ValueError, NotImplementedError:  # a bad pattern is refused when evals run
         return []

@@ -68,7 +68,7 @@ class Project:
             return True
         return self.suite.has_tests and is_python(file) and self.eval_code.holds(file)
 
-    def with_custom_checks(self, checks: CustomChecks) -> "Project":
+    def with_custom_checks(self, checks: CustomChecks) -> Project:
         """Raises a `UsageError` if a case names a check that isn't among them."""
         problems = []
         for where, name in self._custom_checks_in_use():

@@ -13,7 +13,7 @@ _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
 def outline(node: object) -> str:
-    """Like `ast.dump`, but without docstrings, or the empty fields that newer Pythons add."""
+    """Like `ast.dump`, but without docstrings, or the fields that newer Pythons add to the same code."""
     if node is None or _is_a_docstring(node):
         return ""
     if isinstance(node, list):
@@ -23,7 +23,7 @@ def outline(node: object) -> str:
     fields = ""
     for name, value in ast.iter_fields(node):
         text = outline(value)
-        if text:
+        if text and name != "is_lazy":
             fields += f"{name}={text}"
     return f"{type(node).__name__}({fields})"
 

@@ -14,6 +14,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
+lazy from dateutil import parser
 
 from pytest_evalgate.util.errors import did_you_mean
 from pytest_evalgate.util.masking import quote
@@ -91,8 +92,6 @@ def parse_date(text: str) -> datetime.date:
 
 
 def _readings(text: str) -> set[datetime.date]:
-    from dateutil import parser
-
     if len(text) > 40 or not re.search(r"(?<!\d)\d{4}(?!\d)", text):
         return set()
     orders = [True, False]  # whether the day is before the month
@@ -109,7 +108,7 @@ def _readings(text: str) -> set[datetime.date]:
                 parser.parse(text, dayfirst=day_first, default=default, ignoretz=True).date()
                 for default in (datetime.datetime(2000, 1, 1), datetime.datetime(2001, 3, 3))
             )
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             continue
         if one == other:
             readings.add(one)
@@ -126,7 +125,7 @@ def refuse_list_as_text(value: Any) -> None:
     try:
         with warnings.catch_warnings(action="ignore"):  # about the backslashes of a regular expression
             items = ast.literal_eval(value.strip())
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    except ValueError, SyntaxError, TypeError, RecursionError, MemoryError:
         return
     if isinstance(items, list) and all(isinstance(item, str) for item in items):
         as_list = json.dumps(items, ensure_ascii=False)

@@ -16,6 +16,8 @@ import pytest
 from pytest_evalgate.project.locate import relative_name
 from pytest_evalgate.util import process
 from pytest_evalgate.util.errors import UsageError
+lazy from pytest_evalgate.report.text import console_text
+lazy from pytest_evalgate.util.masking import mask
 
 
 @contextmanager
@@ -23,9 +25,6 @@ def as_pytest_usage_error() -> Iterator[None]:
     try:
         yield
     except UsageError as error:
-        from pytest_evalgate.report.text import console_text
-        from pytest_evalgate.util.masking import mask
-
         raise pytest.UsageError(console_text(mask(str(error)))) from None
 
 

@@ -7,7 +7,7 @@ Afterwards it hands the result to pytest as test reports, an exit status and a s
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
@@ -33,9 +33,9 @@ from pytest_evalgate.store.findings import Blame
 from pytest_evalgate.util import process
 from pytest_evalgate.util.errors import UsageError
 from pytest_evalgate.util.stopping import Stop
-
-if TYPE_CHECKING:
-    from pytest_evalgate.pytest_plugin.xdist import XdistDispatcher
+lazy from pytest_evalgate.explain.blame import find_blame
+lazy from pytest_evalgate.pytest_plugin.variant_server import command_in_copy
+lazy from pytest_evalgate.pytest_plugin.xdist import XdistDispatcher
 
 MANY_CASES = 30_000
 
@@ -64,8 +64,6 @@ class Controller:
         if not may_need_workers or self._options.plan_only or self._loop_has_started:
             return
         if self._dispatcher is None:
-            from pytest_evalgate.pytest_plugin.xdist import XdistDispatcher
-
             self._dispatcher = XdistDispatcher()
         self._dispatcher.add_worker(node)
 
@@ -154,9 +152,6 @@ class Controller:
             current.evaluate(target, listeners)
 
     def _find_blame(self, project: Project, evidence: Evidence) -> Blame:
-        from pytest_evalgate.explain.blame import find_blame  # most runs need neither
-        from pytest_evalgate.pytest_plugin.variant_server import command_in_copy
-
         launch = partial(command_in_copy, self._config)
         with Console(self._config).showing_progress() as progress:
             return find_blame(project, evidence, self._options.base, launch, partial(progress.say, "blame"))

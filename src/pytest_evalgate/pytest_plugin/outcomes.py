@@ -69,7 +69,7 @@ def report_to_pytest(
         _report_gate(log, report, relative_name(project_root / "pyproject.toml", session.config.rootpath))
 
 
-def _report_case(log: "_TestLog", case: CaseResult, item: SelectedCase, sections: list[tuple[str, str]]) -> None:
+def _report_case(log: _TestLog, case: CaseResult, item: SelectedCase, sections: list[tuple[str, str]]) -> None:
     details = _outcome(case, item)
     details["sections"] = [(title, console_text(text)) for title, text in sections]
     details["duration"] = sum(attempt.seconds for attempt in case.attempts)
@@ -98,7 +98,7 @@ def _failure_text(case: CaseResult) -> str:
     return console_text("\n".join(parts))
 
 
-def _report_gate(log: "_TestLog", report: Report, file_name: str) -> None:
+def _report_gate(log: _TestLog, report: Report, file_name: str) -> None:
     """One more test that stands for the verdict, or a blocked run could end under a green "4 passed"."""
     details: dict[str, Any] = {"outcome": "passed", "longrepr": None}
     if report.verdict.reasons:

@@ -12,6 +12,11 @@ from pytest_evalgate.project.project import load_project
 from pytest_evalgate.pytest_plugin.arguments import arguments_to_collect, has_path_arguments, only_lists
 from pytest_evalgate.pytest_plugin.collection import CaseCollector
 from pytest_evalgate.pytest_plugin.options import read_options, setting_overrides
+lazy from pytest_evalgate.pytest_plugin.controller import Controller
+lazy from pytest_evalgate.pytest_plugin.coverage_session import CoverageSession
+lazy from pytest_evalgate.pytest_plugin.variant_server import VariantServer
+lazy from pytest_evalgate.pytest_plugin.variant_start import SERVER_START
+lazy from pytest_evalgate.pytest_plugin.xdist import XdistWorker
 
 
 def start(
@@ -27,8 +32,6 @@ def start(
     collector = CaseCollector(config, project, options)
     config.pluginmanager.register(collector, "evalgate-collector")
     if config.option.evalgate_serve_variants:
-        from pytest_evalgate.pytest_plugin.variant_server import VariantServer
-
         config.args = arguments_to_collect(config, project.suite.all_files)  # a test module might import the app
         config.pluginmanager.register(VariantServer(config, collector), "evalgate-variant-server")
         return
@@ -36,18 +39,12 @@ def start(
     if not by_path and (cases_required or not has_path_arguments(config)):
         config.args += arguments_to_collect(config, project.suite.all_files, config.args)
     if is_xdist_worker:
-        from pytest_evalgate.pytest_plugin.xdist import XdistWorker
-
         config.pluginmanager.register(XdistWorker(config, collector), "evalgate-worker")
     elif only_lists(config.option):
         return
     elif options.coverage:
-        from pytest_evalgate.pytest_plugin.coverage_session import CoverageSession
-
         config.pluginmanager.register(CoverageSession(config, collector, options), "evalgate-coverage")
     else:
-        from pytest_evalgate.pytest_plugin.controller import Controller
-
         controller = Controller(config, collector, options, cases_required)
         config.pluginmanager.register(controller, "evalgate-controller")
 
@@ -56,6 +53,4 @@ def _own_reading(config: pytest.Config) -> AbstractContextManager[None]:
     """The loader peeks into the files beside the cases, which coverage must not take for the app's."""
     if not config.option.evalgate_serve_variants:
         return nullcontext()
-    from pytest_evalgate.pytest_plugin.variant_start import SERVER_START
-
     return config.stash[SERVER_START].opened.not_noting()

@@ -11,17 +11,16 @@ from contextlib import suppress
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
 from pytest_evalgate.project import locate
 from pytest_evalgate.util.errors import UsageError
 from pytest_evalgate.util.wording import count
-
-if TYPE_CHECKING:
-    from pytest_evalgate.project.code_digest import Describer
-    from pytest_evalgate.runner.recording import EvalgateFixture
+lazy from pytest_evalgate.project.code_digest import Describer
+lazy from pytest_evalgate.project.eval_code import EvalCode
+lazy from pytest_evalgate.runner.recording import EvalgateFixture
 
 MARKER = "evalgate"
 LEFT_OUT = "evalgate_left_out"  # a keyword, which reaches xdist's controller in the test's report
@@ -37,10 +36,7 @@ class _Project:
         self.marker = location.table.get("cases_marker")
 
     @cached_property
-    def describer(self) -> "Describer":
-        from pytest_evalgate.project.code_digest import Describer
-        from pytest_evalgate.project.eval_code import EvalCode
-
+    def describer(self) -> Describer:
         return Describer(EvalCode(self.root, self.files))
 
 
@@ -116,10 +112,8 @@ class WhichTests:
             )
 
     @pytest.fixture(scope="session")
-    def evalgate(self) -> "EvalgateFixture":
+    def evalgate(self) -> "EvalgateFixture":  # noqa: UP037  (pytest 8 would import it to read the signature)
         """In an eval case: record(input=..., reply=...), score(name, value) and ruling(passed)."""
-        from pytest_evalgate.runner.recording import EvalgateFixture
-
         return EvalgateFixture()
 
 

@@ -5,7 +5,6 @@ things about a case. They take them from `CaseResult`, and differ only in how th
 """
 
 from collections.abc import Iterable, Mapping
-from os.path import commonprefix
 from typing import NamedTuple, get_args
 
 from pytest_evalgate.gate.attempt import Attempt, Outcome
@@ -112,8 +111,9 @@ def with_status(results: Iterable[CaseResult], *statuses: CaseStatus) -> list[Ca
 
 def from_the_difference(one: str, other: str) -> tuple[str, str]:
     """Two long texts, from a little before where they start to differ."""
-    shared = commonprefix([one, other])  # noqa: RUF071  (these are no paths)
-    cut = shared.rfind(" ", 0, max(0, len(shared) - CONTEXT)) + 1
+    differences = (place for place, (mine, theirs) in enumerate(zip(one, other, strict=False)) if mine != theirs)
+    shared = next(differences, min(len(one), len(other)))
+    cut = one.rfind(" ", 0, max(0, shared - CONTEXT)) + 1
     if cut < CONTEXT or one == other:
         return one, other
     return f"...{one[cut:]}", f"...{other[cut:]}"

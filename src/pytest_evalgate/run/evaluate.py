@@ -25,6 +25,7 @@ from pytest_evalgate.runner.targets import AttemptExecutor, Target
 from pytest_evalgate.util.errors import UsageError
 from pytest_evalgate.util.masking import excerpt
 from pytest_evalgate.util.stopping import Stop
+lazy from pytest_evalgate.runner.judge import JudgingExecutor, ask_judge
 
 
 class Listener:
@@ -136,8 +137,6 @@ class _Evaluation:
             jobs = next_batch(self.evidence()).jobs
 
     def _sample_with_rulings(self, executor: AttemptExecutor) -> None:
-        from pytest_evalgate.runner.judge import JudgingExecutor  # most runs have no judge, and need not wait for this
-
         judging = JudgingExecutor(executor, self._context, self._note_ruling)
         self._sample(judging if self._context.project.settings.judge else executor)
         self._give_opinions([*self._opinions.values(), *self._own_rulings()])
@@ -201,8 +200,6 @@ class _Evaluation:
                 first_attempts[attempt.case] = attempt
         if not first_attempts:
             return
-        from pytest_evalgate.runner.judge import ask_judge  # most runs have no judge, and need not wait for this
-
         for listener in self._listeners:
             listener.judging_started(len(first_attempts))
         for results in ask_judge(list(first_attempts.values()), self._context):

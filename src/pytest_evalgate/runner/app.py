@@ -10,7 +10,7 @@ import threading
 import typing
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
@@ -21,9 +21,7 @@ from pytest_evalgate.runner.context import RunContext
 from pytest_evalgate.runner.replies import UnusableReply, to_reply
 from pytest_evalgate.util.errors import UsageError
 from pytest_evalgate.util.user_code import parameters_of
-
-if TYPE_CHECKING:
-    from pytest_evalgate.runner.event_loop import SharedLoop
+lazy from pytest_evalgate.runner.event_loop import SharedLoop
 
 
 class Parameters:
@@ -71,7 +69,7 @@ def _resolved(annotation: Any, function: Any) -> Any:
     holder = type("Holder", (), {"__annotations__": {"input": annotation}})
     try:
         return typing.get_type_hints(holder, localns=getattr(function, "__globals__", {}))["input"]
-    except (NameError, AttributeError, SyntaxError, TypeError):  # it is imported only for type checkers
+    except NameError, AttributeError, SyntaxError, TypeError:  # it is imported only for type checkers
         return None
 
 
@@ -101,8 +99,6 @@ class Awaiter:
     def finished(self, returned: Any, state: AttemptState) -> Any:
         if not inspect.isawaitable(returned) and not hasattr(returned, "__aiter__"):
             return returned
-        from pytest_evalgate.runner.event_loop import SharedLoop  # a sync app never pays for importing asyncio
-
         with self._lock:
             if self._loop is None:
                 self._loop = SharedLoop(self._context, self._loop_has_a_thread)

@@ -27,7 +27,6 @@ from pytest_evalgate.llm.transports.registry import intercepting
 from pytest_evalgate.project.digest import fingerprint
 from pytest_evalgate.project.project import Project
 from pytest_evalgate.project.settings import UrlTarget
-from pytest_evalgate.runner.pydantic_lock import one_model_build_at_a_time
 from pytest_evalgate.store.database import Database, ResponseCache
 from pytest_evalgate.util import process
 from pytest_evalgate.util.stopping import StopSignal
@@ -174,7 +173,6 @@ def open_run(project: Project, options: RunOptions, limiter: Limiter | None = No
         context = RunContext(project, options, database, limiter)
         stack.enter_context(project.importable())
         stack.enter_context(intercepting(context.interceptor))
-        stack.enter_context(one_model_build_at_a_time())
         stack.enter_context(process.hard_exit_never_zero(status_instead=EXIT_TRY_AGAIN))
         yield context
 

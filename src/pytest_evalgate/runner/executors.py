@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from queue import Empty, SimpleQueue
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from pytest_evalgate.gate.sampling import Job
 from pytest_evalgate.llm.attempt import AttemptState, working_for
@@ -65,32 +65,29 @@ class _Activity:
 
 TICK = 0.05  # seconds between two looks at the timeouts
 
-Result = TypeVar("Result")
-Result_co = TypeVar("Result_co", covariant=True)
-
 
 class TimeoutInterrupt(BaseException):
     """Raised inside a target on the main thread. No `except Exception` swallows it."""
 
 
-class JobRunner(Protocol[Result_co]):
+class JobRunner[Result](Protocol):
     """Knows how to do one job: make an attempt, or ask the judge."""
 
     def new_state(self, job: Job) -> AttemptState: ...
 
-    def run(self, job: Job, state: AttemptState) -> Result_co: ...
+    def run(self, job: Job, state: AttemptState) -> Result: ...
 
-    def timed_out(self, job: Job, state: AttemptState) -> Result_co: ...
+    def timed_out(self, job: Job, state: AttemptState) -> Result: ...
 
 
-class Executor(Protocol[Result]):
+class Executor[Result](Protocol):
     """Decides where and when jobs run."""
 
     def run(self, jobs: Iterable[Job]) -> Generator[list[Result]]:
         """Yield results as they come; a list may be empty. No job starts after the stop signal, or after `close()`."""
 
 
-def _run_job(runner: JobRunner[Result], job: Job, state: AttemptState, context: RunContext) -> Result:
+def _run_job[Result](runner: JobRunner[Result], job: Job, state: AttemptState, context: RunContext) -> Result:
     # An attempt that began during a rate limit would spend the app's own deadlines on waiting.
     while context.backoff.seconds_left and not context.stop.reason:
         with state.timer.paused():
@@ -104,7 +101,7 @@ def _run_job(runner: JobRunner[Result], job: Job, state: AttemptState, context: 
         state.log.close()
 
 
-class MainThreadExecutor(Generic[Result]):
+class MainThreadExecutor[Result]:
     """One job at a time, on the caller's thread. An alarm enforces the timeout, where the platform has one."""
 
     def __init__(
@@ -150,7 +147,7 @@ class MainThreadExecutor(Generic[Result]):
         self._context.abandon(state)
 
 
-class ThreadExecutor(Generic[Result]):
+class ThreadExecutor[Result]:
     """As many jobs at once as the concurrency limit allows."""
 
     def __init__(
@@ -188,7 +185,7 @@ class _RunningJob(NamedTuple):
     thread: threading.Thread
 
 
-class _Pool(Generic[Result]):
+class _Pool[Result]:
     """The threads of one batch. They are daemons, since the standard pool waits at exit for a thread that hangs."""
 
     def __init__(

@@ -26,6 +26,7 @@ from pytest_evalgate.runner.executors import Executor, ThreadExecutor
 from pytest_evalgate.runner.replies import UnusableReply
 from pytest_evalgate.store.database import attempt_key
 from pytest_evalgate.util.masking import excerpt, quote
+lazy from pytest_evalgate.runner.claude import ClaudeJudge  # it imports anthropic, which takes a second
 
 INSTRUCTIONS = (
     "You review one reply from an app. The user's message is a JSON object with the app's `input`, its `reply`, "
@@ -137,8 +138,6 @@ class _JudgeRunner:
     def load(self, stack: ExitStack) -> str | None:
         """Returns why the judge can't be loaded, if it can't."""
         if self._setting.function is None:
-            from pytest_evalgate.runner.claude import ClaudeJudge  # it imports anthropic, which takes a second
-
             self._claude = stack.enter_context(
                 closing(ClaudeJudge(self._setting.name, _JudgesAnswer.model_json_schema()))
             )

@@ -65,7 +65,7 @@ class EvalgateFixture:
         if reply is not None:
             try:
                 recording.reply = to_reply(reply)
-            except (UnusableReply, ValueError):  # no check reads it, so its text will do
+            except UnusableReply, ValueError:  # no check reads it, so its text will do
                 recording.reply = TargetReply(str(reply))
         recording.data |= to_jsonable_python(data, fallback=str)
 

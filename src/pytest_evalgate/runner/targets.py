@@ -22,6 +22,8 @@ from pytest_evalgate.runner.executors import Executor, MainThreadExecutor, Threa
 from pytest_evalgate.util.errors import UsageError
 from pytest_evalgate.util.masking import learn_environment
 from pytest_evalgate.util.user_code import is_in_a_library
+lazy from pytest_evalgate.runner.claude import PromptedModel
+lazy from pytest_evalgate.runner.url_target import Service
 
 AttemptExecutor = Executor[AttemptResult]
 
@@ -106,12 +108,8 @@ def _load(project: Project, stack: ExitStack) -> AppFunction:
         raise UsageError(NO_TARGET)
     # Each of these two imports a client library, which a function target may not need.
     if isinstance(setting, UrlTarget):
-        from pytest_evalgate.runner.url_target import Service
-
         return stack.enter_context(closing(Service(setting, project.settings.timeout)))
     if isinstance(setting, ModelTarget):
-        from pytest_evalgate.runner.claude import PromptedModel
-
         return stack.enter_context(closing(PromptedModel(setting, project.root)))
     function: object = pkgutil.resolve_name(setting)
     if not callable(function):

@@ -93,7 +93,7 @@ def parse_rulings(content: bytes) -> dict[str, Ruling]:
         for name, line in json.loads(content)["cases"].items():
             if line and "ruling" in line:
                 rulings[name] = Ruling(line["digest"], line["ruling"]["judge"], line["ruling"]["passed"] is True)
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except ValueError, LookupError, TypeError, AttributeError:
         return {}
     return rulings
 
@@ -113,7 +113,7 @@ def parse_baseline(content: bytes, file_name: str) -> Baseline | None:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise UsageError(f"{file_name} can't be read ({place}: {first['msg']})") from None
-    except (LookupError, TypeError, AttributeError, ValueError):
+    except LookupError, TypeError, AttributeError, ValueError:
         raise UsageError(f"{file_name} can't be read (its cases or reasons are damaged)") from None
     if (
         baseline.policy.samples < FEWEST_SAMPLES

@@ -72,7 +72,7 @@ def read_evidence(path: Path) -> StoredRun:
                     records[key].append(adapters[key].validate_python(record))
     except OSError as error:
         raise UsageError(f"{path} can't be read ({error.strerror}). Run `pytest --evalgate` first.") from None
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except ValueError, LookupError, TypeError, AttributeError:
         raise UsageError(
             f"{path}:{line_number}: this is not evidence, or it is damaged. Run the evals again."
         ) from None

@@ -12,6 +12,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+lazy from filelock import FileLock
+
 
 class OutputFolder:
     """The paths of the files that a run leaves."""
@@ -64,8 +66,6 @@ class ScratchFolder:
     """Only the user can read it."""
 
     def __init__(self) -> None:
-        from filelock import FileLock
-
         self.path = Path(tempfile.mkdtemp(prefix=PREFIX)).resolve()
         self.contents = self.path / "copy"
         self._lock = FileLock(self.path / "lock", thread_local=False)
@@ -86,8 +86,6 @@ def delete_leftovers() -> None:
 
 
 def _delete_unless_locked(folder: Path) -> None:
-    from filelock import FileLock
-
     with FileLock(folder / "lock", timeout=0):
         shutil.rmtree(folder / "copy")
     shutil.rmtree(folder)

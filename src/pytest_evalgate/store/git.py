@@ -43,7 +43,7 @@ def _git(root: Path, *arguments: str, environment: Mapping[str, str] | None = No
     variables.update(environment or {})
     try:
         return subprocess.check_output(command, cwd=root, stderr=subprocess.DEVNULL, env=variables)
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return None
 
 
@@ -243,5 +243,5 @@ def _is_githubs_merge_commit(parents: list[str], base_sha: str | None, head_sha:
 def _event() -> dict[str, Any]:
     try:
         return dict(json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes()))
-    except (KeyError, OSError, ValueError):  # as in a container that the file wasn't mounted in
+    except KeyError, OSError, ValueError:  # as in a container that the file wasn't mounted in
         return {}

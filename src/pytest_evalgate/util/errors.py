@@ -4,6 +4,7 @@ Any other exception from our own code is a bug.
 """
 
 from collections.abc import Iterable
+lazy from difflib import get_close_matches
 
 MAX_LISTED_PROBLEMS = 100
 
@@ -21,8 +22,6 @@ class UsageError(Exception):
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known word, with a space before it. Empty if none is near."""
-    from difflib import get_close_matches
-
     candidates = sorted(set(known) - {word})
     nearest = get_close_matches(word.lower(), candidates, n=1)
     if not nearest:

@@ -120,7 +120,7 @@ def clean_up_and_exit(modules_to_keep: set[str]) -> NoReturn:
         process.exit_without_waiting(0)
 
 
-def interrupt(child: "subprocess.Popen[bytes]") -> None:
+def interrupt(child: subprocess.Popen[bytes]) -> None:
     """Interrupt the process and its children, as Ctrl-C does. It must lead a session of its own."""
     with suppress(OSError):
         if sys.platform == "win32":
@@ -129,7 +129,7 @@ def interrupt(child: "subprocess.Popen[bytes]") -> None:
             os.killpg(child.pid, signal.SIGINT)
 
 
-def kill_with_its_children(child: "subprocess.Popen[bytes]") -> None:
+def kill_with_its_children(child: subprocess.Popen[bytes]) -> None:
     with suppress(OSError):
         if sys.platform == "win32":
             child.kill()

@@ -6,6 +6,7 @@ Ordinary pytest runs may import this, so it imports nothing heavy.
 import inspect
 import os
 import sysconfig
+from annotationlib import Format
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ def is_in_a_library(path: str) -> bool:
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     try:
-        return list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):  # it is built in
+        # An annotation may name something that is imported only for type checkers.
+        return list(inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values())
+    except TypeError, ValueError:  # it is built in
         return []

@@ -7,9 +7,6 @@ import os
 import re
 import shlex
 from collections.abc import Collection, Hashable, Iterable
-from typing import TypeVar
-
-T = TypeVar("T", bound=Hashable)
 
 
 def count(number: int, noun: str) -> str:
@@ -29,7 +26,7 @@ def first_few(names: Collection[str], limit: int = 5) -> str:
     return f"{shown} and {len(names) - limit:,} more"
 
 
-def unique(items: Iterable[T]) -> list[T]:
+def unique[T: Hashable](items: Iterable[T]) -> list[T]:
     """The items in their order, each said once."""
     return list(dict.fromkeys(items))
 

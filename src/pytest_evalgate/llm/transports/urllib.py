@@ -83,20 +83,16 @@ class _UrllibExchange:
 
     def for_the_app(self, result: CallResult) -> Any:
         """An `HTTPResponse` that has parsed our headers, and goes on to read our body."""
-        body: Any
-        if isinstance(result, LiveStream):
-            response = result.response
-            body = StreamFile(result, self._live)
-        elif result.error:
-            raise result.error
-        else:
-            response = result
-            body = io.BytesIO(result.body)
+        response = result.response if isinstance(result, LiveStream) else result
+        if response.error:
+            raise response.error
         lines = [f"HTTP/1.1 {response.status} {response.reason}"]
         lines += [f"{name}: {value}" for name, value in headers_for_the_app(response)]
         head = "\r\n".join([*lines, "", ""]).encode("latin-1", errors="replace")
         made_up = self._http_client.HTTPResponse(SimpleNamespace(makefile=lambda _: io.BytesIO(head)))
         made_up.begin()
+        # The body is made last. The garbage collector closes older objects first, and the response must flush its body.
+        body: Any = StreamFile(result, self._live) if isinstance(result, LiveStream) else io.BytesIO(result.body)
         made_up.fp = io.BufferedReader(body)
         made_up.url = self._request.get_full_url()
         made_up.msg = made_up.reason

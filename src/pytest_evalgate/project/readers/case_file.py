@@ -12,6 +12,7 @@ from pytest_evalgate.project.readers.renaming import Renaming
 from pytest_evalgate.project.readers.rows import BadFile, BadRow, Guess, Row, decode, read_within_limit
 from pytest_evalgate.project.readers.tables import read_case_table, value_of_cell
 from pytest_evalgate.util.errors import UsageError
+lazy from pytest_evalgate.project.readers.yaml_files import read_yaml
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -49,8 +50,6 @@ class CaseFileReader:
 
         text, self.guess = decode(content)
         if suffix in YAML_SUFFIXES:
-            from pytest_evalgate.project.readers.yaml_files import read_yaml
-
             return read_yaml(text)
         if suffix in TABLE_SUFFIXES:
             self._is_table = True

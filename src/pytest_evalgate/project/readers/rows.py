@@ -9,6 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+lazy import chardet
+lazy import jiter
+
 from pytest_evalgate.project.case import CASE_FIELDS
 from pytest_evalgate.util.masking import quote
 from pytest_evalgate.util.wording import line_at, unique
@@ -83,8 +86,6 @@ def read_within_limit(path: Path) -> bytes:
 
 
 def decode(content: bytes) -> Decoded:
-    import chardet
-
     found = chardet.detect(
         content, max_bytes=len(content) + 1, include_encodings=_UNICODE + _CODE_PAGES, compat_names=False
     )
@@ -112,8 +113,6 @@ def has_a_guessed_letter(text: str) -> bool:
 
 def parse_json(content: bytes) -> Any:
     """Raises a `ValueError` for NaN too, and for a duplicate key, which would hide a check."""
-    import jiter
-
     return jiter.from_json(content, allow_inf_nan=False, catch_duplicate_keys=True)
 
 
