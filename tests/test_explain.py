@@ -87,7 +87,7 @@ def test_the_cause_comes_first_in_every_report_and_outlives_a_second_verdict(sho
     run = shop.run(*shlex.split(suggested), GITHUB_ACTIONS="true")
     assert (run.ending, blamed(run), stored_runs(shop)) == (("regressed", 1), [("prompt.md", 3, ["hamper"])], 1)
     assert run.out.split("= evalgate =")[1].splitlines()[1].startswith("Cause: prompt.md:3 (")
-    assert "Reverting it fixes hamper: 5/5 pass, against 0/5." in run.out
+    assert "Reverting it fixes hamper: 5/5 attempts pass with the revert, and 0/5 without." in run.out
     assert re.search("before .*Hampers need 48 hours", run.out)  # with no history to take it from
     assert "::error file=prompt.md,line=3," in run.out
     assert "48 hours" not in shop.read("notes.txt")
@@ -215,6 +215,8 @@ def test_coverage_leaves_the_verdict_and_history_alone_and_is_replayed(shop, pro
     run = shop.pytest("--evalgate-coverage")
     assert (run.status, gaps(shop)) == (0, GAPS)
     assert "notes.txt" not in run.out
+    assert "6 edits tried in" in run.out.splitlines()[-1]
+    assert "nothing was called in" in plan.out.splitlines()[-1]
     assert 'prompt.md:2: Delivery is never free. unprotected: dropping "never"' in run.words
     assert len(provider.questions) == json.loads(shop.read(".evalgate/coverage.json"))["attempts"]
     assert (shop.read(".evalgate/verdict.json"), stored_runs(shop)) == (verdict, 1)

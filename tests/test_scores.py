@@ -41,7 +41,8 @@ def test_an_even_drop_blocks_in_one_round_and_every_report_says_how_the_cases_mo
     assert (run.ending, len(run.asked), run.data["overall"]["score"]) == (("regressed", 1), 50, None)
     assert run.data["scores"]["recall"]["score"] == pytest.approx(78.08)
     for report in (run.words, *(search.read(f".evalgate/{name}") for name in ("eval_summary.md", "report.html"))):
-        assert "1 case rose and 49 fell. Fell most: s2" in report
+        assert "1 case rose and 49 fell." in report
+        assert "s2" in report.partition("49 fell.")[2][:30]
 
 
 @pytest.mark.parametrize("value", [float("nan"), 1.5, -0.1, None, "0.5", [1]])

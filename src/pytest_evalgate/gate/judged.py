@@ -22,6 +22,7 @@ class Opinion:
     passed: bool | None  # None if the judge was skipped
     reason: str
     baseline: bool | None = None  # what the same judge ruled on the same case there
+    reference: str = ""
 
 
 class Ruling(NamedTuple):

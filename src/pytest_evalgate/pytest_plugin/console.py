@@ -169,6 +169,11 @@ class Console:
             self._reporter.write_line(line.text, **markup)
         self._reporter.flush()
 
+    def instead_of_test_counts(self, text: str) -> None:
+        """Replace the start of pytest's last line, where "no tests ran" would read like a fault."""
+        if self._reporter:
+            self._reporter.build_summary_stats_line = lambda: ([(text, {"bold": True})], "cyan")
+
     def announce(self, text: str) -> None:
         """Write a line that stays, in the middle of the progress."""
         if self._progress_is_showing and self._reporter:

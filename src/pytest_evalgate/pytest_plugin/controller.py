@@ -203,6 +203,7 @@ class Controller:
         console = Console(self._config)
         if self._plan_lines:
             console.write(self._plan_lines, title="evalgate plan")
+            console.instead_of_test_counts("nothing was called")
         # A report that couldn't be written must not say that all is well.
         if current and current.report and (current.is_published or current.report.verdict.exit_status != EXIT_OK):
             console.show_report(current.report, self._output.by_case)

@@ -22,6 +22,7 @@ from pytest_evalgate.report.text import Line, console_line
 from pytest_evalgate.run.plan import plan_run
 from pytest_evalgate.store.folders import cannot_write
 from pytest_evalgate.util.errors import UsageError
+from pytest_evalgate.util.wording import count
 
 
 class CoverageSession:
@@ -32,6 +33,7 @@ class CoverageSession:
         self._collector = collector
         self._options = options
         self._lines: list[Line] = []
+        self._last_words = "nothing was called"
         self._status = EXIT_TRY_AGAIN
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -70,6 +72,7 @@ class CoverageSession:
             coverage = measure_coverage(project, plan, files, launch, partial(progress.say, "coverage"))
         write_coverage(coverage, project.output)
         self._lines = list(terminal_lines(coverage, console.layout))
+        self._last_words = f"{count(len(coverage.edits), 'edit')} tried"
         self._status = EXIT_TRY_AGAIN if coverage.has_failed else EXIT_OK
 
     @pytest.hookimpl(trylast=True)
@@ -82,3 +85,4 @@ class CoverageSession:
         yield
         if self._lines:
             Console(self._config).write(self._lines, title="evalgate coverage")
+            Console(self._config).instead_of_test_counts(self._last_words)

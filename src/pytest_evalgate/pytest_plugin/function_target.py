@@ -44,7 +44,7 @@ class FunctionsTarget:
             stack.enter_context(process.patched(session, "items", [case.test for case in self._cases.values()]))
             # A subtest logs its own report, which would count as an ordinary test's.
             muted = plugins.subset_hook_caller("pytest_runtest_logreport", plugins.get_plugins())
-            stack.enter_context(process.patched(session.config.hook, "pytest_runtest_logreport", muted))
+            stack.enter_context(process.patched(plugins.hook, "pytest_runtest_logreport", muted))
             plugins.register(phases)
             stack.callback(plugins.unregister, phases)
             awaiter = stack.enter_context(closing(Awaiter(context, loop_has_a_thread=True)))

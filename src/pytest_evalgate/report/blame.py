@@ -19,6 +19,7 @@ class Explanation(NamedTuple):
     title: str
     diff: Sequence[str]  # lines that start with - or +
     detail: str
+    cases: Sequence[str] = ()
 
 
 def explanations(blame: Blame | None) -> list[Explanation]:
@@ -32,14 +33,16 @@ def explanations(blame: Blame | None) -> list[Explanation]:
 def _cause(cause: Cause, blame: Blame) -> Explanation:
     places = " and ".join(f"{edit.file}:{edit.line}" for edit in cause.edits)
     title = f"Cause: {places} ({len(cause.edits)} of {count(blame.edits, 'edit')} since {blame.since})"
-    return Explanation(title, [line for edit in cause.edits for line in _diff(edit)], what_reverting_does(cause))
+    diff = [line for edit in cause.edits for line in _diff(edit)]
+    return Explanation(title, diff, what_reverting_does(cause), cause.cases)
 
 
 def what_reverting_does(cause: Cause) -> str:
     proof = cause.proof
     reverting = "Reverting it" if len(cause.edits) == 1 else "Reverting them together"
-    figures = f"{proof.passes_with_revert}/{proof.samples} pass, against {proof.passes_without}/{proof.samples}"
-    return f"{reverting} fixes {_names(cause.cases)}: {figures}."
+    reverted = f"{proof.passes_with_revert}/{proof.samples}"
+    as_it_is = f"{proof.passes_without}/{proof.samples}"
+    return f"{reverting} fixes {_names(cause.cases)}: {reverted} attempts pass with the revert, and {as_it_is} without."
 
 
 def _diff(edit: BlamedEdit) -> Iterator[str]:
@@ -61,7 +64,7 @@ def _without_an_edit(answer: Answer, cases: Sequence[str], blame: Blame) -> Expl
         ),
         "not proven": f"No revert was shown to fix {names}, so no edit is named.",
     }
-    return Explanation(f"Cause: {answer}", (), details[answer])
+    return Explanation(f"Cause: {answer}", (), details[answer], cases)
 
 
 def _names(cases: Sequence[str]) -> str:

@@ -34,8 +34,7 @@ def terminal_lines(coverage: Coverage, layout: Layout) -> Iterator[Line]:
     shown = sentences if layout.verbose else sentences[:MAX_SENTENCES]
     for edits in shown:
         yield from layout.wrapped(f"{edits[0].file}:{edits[0].line}: {edits[0].sentence}", max_lines=2)
-        for result in COLOURS:
-            described = ", ".join(_describe(edit) for edit in edits if edit.result == result)
+        for result, described in _by_result(edits):
             yield from layout.wrapped(described, label=f"  {result}: ", colour=COLOURS[result], max_lines=3)
     if len(shown) < len(sentences):
         yield Line(f"... and {count(len(sentences) - len(shown), 'more sentence')} (-v shows all)")
@@ -53,6 +52,13 @@ def terminal_lines(coverage: Coverage, layout: Layout) -> Iterator[Line]:
 def _gaps_by_sentence(edits: Sequence[TriedEdit]) -> list[list[TriedEdit]]:
     gaps = (edit for edit in edits if edit.result != "protected")
     return [list(group) for _, group in groupby(gaps, key=lambda edit: (edit.file, edit.sentence))]
+
+
+def _by_result(gaps: Sequence[TriedEdit]) -> Iterator[tuple[EditResult, str]]:
+    for result in COLOURS:
+        described = [_describe(edit) for edit in gaps if edit.result == result]
+        if described:
+            yield result, ", ".join(described)
 
 
 def _headline(coverage: Coverage) -> str:
@@ -99,7 +105,13 @@ def _page_data(coverage: Coverage) -> dict[str, Any]:
             by_line[edit.line, edit.result].append(_describe(edit))
         gaps = [(line, result, ", ".join(unique(described))) for (line, result), described in by_line.items()]
         files.append({"name": file, "pieces": list(_marked_pieces(text, edits)), "gaps": gaps})
+
+    sentences = []
+    for edits in _gaps_by_sentence(coverage.edits):
+        first = edits[0]
+        sentences.append((list(coverage.texts).index(first.file), first.line, first.sentence, list(_by_result(edits))))
     return {
+        "gaps": sentences,
         "headline": _headline(coverage),
         "about": f"That took {coverage.effort}.",
         "notes": [*coverage.notes, ADVICE],

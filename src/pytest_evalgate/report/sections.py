@@ -15,6 +15,7 @@ from pytest_evalgate.gate.scores import GroupScore
 from pytest_evalgate.gate.update import reason_is_about_the_app
 from pytest_evalgate.gate.verdict import Verdict
 from pytest_evalgate.report.notes import judge_notes, run_notes
+from pytest_evalgate.report.text import clip
 from pytest_evalgate.util.wording import count, unique
 
 MOST_FALLS_SHOWN = 5
@@ -46,9 +47,7 @@ def build_sections(
 ) -> Sections:
     notes = [*run_notes(evidence, verdict), *judge_notes(evidence.plan, verdict, opinions, rulings)]
     return Sections(
-        scores=Section(
-            "How the cases moved", [_movers(group) for group in verdict.scores if _has_moved(evidence, group)]
-        ),
+        scores=Section("How the cases moved", [str(score) for score in moved_scores(evidence, verdict)]),
         changes=_changes(evidence.plan, verdict),
         quarantine=_quarantine(evidence.plan),
         advice=_advice(opinions, is_only_advice=not evidence.plan.policy.judge),
@@ -56,22 +55,42 @@ def build_sections(
     )
 
 
-def _has_moved(evidence: Evidence, group: GroupScore) -> bool:
-    """With gaps, a case's value is only the best that it could be."""
-    is_measured = bool(evidence.attempts) and not evidence.has_gaps and not evidence.plan.mode.is_share
-    return is_measured and any(move.before.mean != move.now.mean for move in group.moves.values())
+class Fall(NamedTuple):
+    """One case's value of a score, in points."""
+
+    case: str
+    before: str
+    now: str
 
 
-def _movers(group: GroupScore) -> str:
-    """A change that is just as good moves cases both ways, which the mean doesn't show."""
+class MovedScore(NamedTuple):
+    """How the cases of one score moved. A change that is just as good moves them both ways, which the mean hides."""
+
+    summary: str
+    falls: list[Fall]  # the largest first
+
+    def __str__(self) -> str:
+        most = [f"{fall.case} ({fall.before} to {fall.now})" for fall in self.falls[:MOST_FALLS_SHOWN]]
+        return f"{self.summary} Fell most: {', '.join(most)}." if most else self.summary
+
+
+def moved_scores(evidence: Evidence, verdict: Verdict) -> Iterator[MovedScore]:
+    if not evidence.attempts or evidence.has_gaps or evidence.plan.mode.is_share:
+        return  # a case's value is then only the best that it could be
+    for group in verdict.scores:
+        if any(move.before.mean != move.now.mean for move in group.moves.values()):
+            yield _moved_score(group)
+
+
+def _moved_score(group: GroupScore) -> MovedScore:
     drops = {name: round(move.before.mean - move.now.mean, 4) for name, move in group.moves.items()}
-    fell = sorted((name for name in drops if drops[name] > 0), key=lambda name: (-drops[name], name))
-    text = f"{group.label}: {count(sum(drop < 0 for drop in drops.values()), 'case')} rose and {len(fell):,} fell."
-    most = []
-    for name in fell[:MOST_FALLS_SHOWN]:
+    rose = sum(drop < 0 for drop in drops.values())
+    falls = []
+    for name in sorted(drops, key=lambda name: (-drops[name], name)):
         move = group.moves[name]
-        most.append(f"{name} ({float(100 * move.before.mean):.3g} to {float(100 * move.now.mean):.3g})")
-    return f"{text} Fell most: {', '.join(most)}." if most else text
+        if drops[name] > 0:
+            falls.append(Fall(name, f"{float(100 * move.before.mean):.3g}", f"{float(100 * move.now.mean):.3g}"))
+    return MovedScore(f"{group.label}: {count(rose, 'case')} rose and {len(falls):,} fell.", falls)
 
 
 def _changes(plan: RunPlan, verdict: Verdict) -> Section:
@@ -134,7 +153,7 @@ def _advice(opinions: Sequence[Opinion], is_only_advice: bool) -> Section:
     agreed = len(opinions) - len(objections) - len(skipped)
     what = "The judge's advice, never the gate" if is_only_advice else "The judge's rulings, by case"
     title = f"{what}: {agreed} yes, {len(objections)} no, {len(skipped)} skipped"
-    items = [f"{opinion.case}: {opinion.rubric} No: {opinion.reason}" for opinion in objections]
+    items = [f"{opinion.case}: {clip(opinion.rubric, 300)} No: {opinion.reason}" for opinion in objections]
     items += unique(f"skipped: {opinion.reason}" for opinion in skipped)
     if agreed and not items:
         items = ["no objection"]

@@ -117,7 +117,7 @@ def render(report: Report, layout: Layout, printed: Printed | None = None) -> li
 
 
 def _explanations(report: Report, layout: Layout) -> Iterator[Line]:
-    for title, diff, detail in report.explanations:
+    for title, diff, detail, _ in report.explanations:
         yield from layout.wrapped(title, colour="red")
         shown = diff if layout.verbose else diff[:MAX_DIFF_LINES]
         for line in shown:

@@ -168,8 +168,10 @@ class _JudgeRunner:
         return JudgeResult(job, self.opinion(job.case, None, "the judge timed out"), state.log.records)
 
     def opinion(self, name: str, passed: bool | None, reason: str) -> Opinion:
-        rubric = self._context.project.rubric_of(name) or ""
-        return Opinion(name, excerpt(rubric, 300), passed, excerpt(reason, 500))
+        project = self._context.project
+        rubric = excerpt(project.rubric_of(name) or "", 1000)
+        reference = excerpt(project.suite.entries[name].case.reference or "", 1000)
+        return Opinion(name, rubric, passed, excerpt(reason, 500), reference=reference)
 
     def _ask(self, job: Job, state: AttemptState) -> str:
         material = self._material(self._attempts[job])
