@@ -287,3 +287,9 @@ def test_scores_and_rulings_are_held_to_the_baseline(project):
     assert [reason["rule"] for reason in run.data["reasons"]] == ["score-drop", "score-drop"]
     assert project.gate(NO_SCORE="1").ending == ("incomplete", 75)
     assert "no longer recorded" in project.record("--evalgate-accept=search is gone", NO_SCORE="1").words
+
+
+def test_a_project_that_bans_warnings_can_use_the_fixture(project):
+    project.write("evals/test_shop.py", "def test_it(evalgate):\n    evalgate.score('recall', 1)")
+    project.settings(cases=["evals/test_*.py"])
+    assert project.update("-Werror").status == 0

@@ -7,6 +7,7 @@ pass, such as an empty phrase.
 import datetime
 import unicodedata
 from functools import lru_cache
+from operator import attrgetter
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -39,7 +40,7 @@ TOOL_CHECKS = ("must_call", "must_not_call", "must_call_in_order")
 NESTED_FIELDS = ("input", "metadata", "quarantine", "fields", "checks")  # `input.question` names a key of one
 
 
-POSITIVE_CHECKS = (
+_positive_checks_of = attrgetter(
     *("must_contain", "must_contain_any", "must_match", "must_call", "must_call_in_order"),
     *("fields", "json_schema", "checks"),
 )
@@ -189,7 +190,7 @@ class Checks(StrictModel):
     @property
     def has_a_positive_check(self) -> bool:
         """Whether it asks for something. A reply that says nothing much passes any ban."""
-        return self.equals is not None or any(getattr(self, name) for name in POSITIVE_CHECKS)
+        return self.equals is not None or any(_positive_checks_of(self))
 
     @property
     def has_tool_checks(self) -> bool:

@@ -210,7 +210,9 @@ class Settings(StrictModel):
         return self.judge_name if self.max_judged_drop is not None else ""
 
     def has_checks(self, case: Case) -> bool:
-        return any(checks.has_a_check for checks in (case, *case.checked_turns, self.every_case) if checks)
+        return case.has_a_check or any(
+            checks and checks.has_a_check for checks in (*case.checked_turns, self.every_case)
+        )
 
     def scores_of(self, case: Case) -> dict[str, Any]:
         """The case's named scores, with their arguments."""

@@ -232,6 +232,13 @@ class CaseCollector:
         else:
             session.items[:] = ordinary_tests
 
+    def forget_the_cases(self) -> None:
+        self.selected.clear()
+        for file in self.files:
+            file.entries = []
+        del self.project
+        del self._reader
+
     def why_nothing_is_selected(self) -> str:
         if self._options.hunts_critical_cases:
             return "no case is critical, so there is nothing to hunt. Select cases with -m, -k or a path."

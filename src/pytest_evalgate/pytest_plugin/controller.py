@@ -209,6 +209,11 @@ class Controller:
             console.show_report(current.report, self._output.by_case)
         console.write(self._warnings)
 
+    def pytest_unconfigure(self) -> None:
+        """Free the run now. Otherwise the garbage collector walks all of it several times while Python exits."""
+        self._run = None
+        self._collector.forget_the_cases()
+
 
 class MaxFail(Listener):
     """`-x` and `--maxfail`. A tolerated failure doesn't count."""

@@ -14,7 +14,6 @@ from pytest_evalgate.gate.sampling import Job
 from pytest_evalgate.pytest_plugin.arguments import without_assertion_rewriting
 from pytest_evalgate.pytest_plugin.collection import CaseCollector
 from pytest_evalgate.pytest_plugin.debugger import debugging
-from pytest_evalgate.pytest_plugin.function_target import FunctionsTarget
 from pytest_evalgate.pytest_plugin.internals import Placeholder
 from pytest_evalgate.runner.app import AppFunction
 from pytest_evalgate.runner.attempt import AttemptResult
@@ -23,6 +22,7 @@ from pytest_evalgate.runner.targets import NO_TARGET, AttemptExecutor, Configure
 from pytest_evalgate.util.errors import UsageError
 from pytest_evalgate.util.masking import excerpt
 from pytest_evalgate.util.stopping import Stop
+lazy from pytest_evalgate.pytest_plugin.function_target import FunctionsTarget
 
 FIXTURE = "evalgate_target"
 

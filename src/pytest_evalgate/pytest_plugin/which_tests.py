@@ -112,7 +112,8 @@ class WhichTests:
             )
 
     @pytest.fixture(scope="session")
-    def evalgate(self) -> "EvalgateFixture":  # noqa: UP037  (pytest 8 would import it to read the signature)
+    @classmethod
+    def evalgate(cls) -> "EvalgateFixture":  # noqa: UP037  (pytest 8 would import it to read the signature)
         """In an eval case: record(input=..., reply=...), score(name, value) and ruling(passed)."""
         return EvalgateFixture()
 

@@ -3,7 +3,7 @@
 Every format shows the same lists, in the same order.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pytest_evalgate.gate.baseline import suite_hash
@@ -11,7 +11,7 @@ from pytest_evalgate.gate.changes import own_noise
 from pytest_evalgate.gate.evidence import Evidence
 from pytest_evalgate.gate.judged import Opinion, RulingsUpdate
 from pytest_evalgate.gate.plan import RunPlan
-from pytest_evalgate.gate.scores import GroupScore
+from pytest_evalgate.gate.statistics import CaseMove
 from pytest_evalgate.gate.update import reason_is_about_the_app
 from pytest_evalgate.gate.verdict import Verdict
 from pytest_evalgate.report.notes import judge_notes, run_notes
@@ -75,22 +75,24 @@ class MovedScore(NamedTuple):
 
 
 def moved_scores(evidence: Evidence, verdict: Verdict) -> Iterator[MovedScore]:
-    if not evidence.attempts or evidence.has_gaps or evidence.plan.mode.is_share:
-        return  # a case's value is then only the best that it could be
+    if not verdict.scores or evidence.plan.mode.is_share:
+        return
+    unknown = {*evidence.cases_with_errors, *evidence.unmeasured_cases}  # their values are only the best possible
     for group in verdict.scores:
-        if any(move.before.mean != move.now.mean for move in group.moves.values()):
-            yield _moved_score(group)
+        moves = {name: move for name, move in group.moves.items() if name not in unknown}
+        if any(move.before.mean != move.now.mean for move in moves.values()):
+            yield _moved_score(group.label, moves)
 
 
-def _moved_score(group: GroupScore) -> MovedScore:
-    drops = {name: round(move.before.mean - move.now.mean, 4) for name, move in group.moves.items()}
+def _moved_score(label: str, moves: Mapping[str, CaseMove]) -> MovedScore:
+    drops = {name: round(move.before.mean - move.now.mean, 4) for name, move in moves.items()}
     rose = sum(drop < 0 for drop in drops.values())
     falls = []
     for name in sorted(drops, key=lambda name: (-drops[name], name)):
-        move = group.moves[name]
+        move = moves[name]
         if drops[name] > 0:
             falls.append(Fall(name, f"{float(100 * move.before.mean):.3g}", f"{float(100 * move.now.mean):.3g}"))
-    return MovedScore(f"{group.label}: {count(rose, 'case')} rose and {len(falls):,} fell.", falls)
+    return MovedScore(f"{label}: {count(rose, 'case')} rose and {len(falls):,} fell.", falls)
 
 
 def _changes(plan: RunPlan, verdict: Verdict) -> Section:

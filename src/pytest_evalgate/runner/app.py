@@ -113,6 +113,7 @@ class App:
         self._function = function
         self._context = context
         self._parameters = Parameters(function)
+        self._package = str(getattr(function, "__module__", "")).partition(".")[0]
         self._awaiter = Awaiter(context, own_loop_thread or context.project.settings.concurrency != 1)
 
     def close(self) -> None:
@@ -141,5 +142,5 @@ class App:
         if self._parameters.takes_session:
             by_name["session"] = session
         returned = self._function(self._parameters.input_from(given), **by_name)
-        package = str(getattr(self._function, "__module__", "")).partition(".")[0]
-        return to_reply(self._awaiter.finished(returned, state), self._context.project.settings.reply_field, package)
+        reply_field = self._context.project.settings.reply_field
+        return to_reply(self._awaiter.finished(returned, state), reply_field, self._package)

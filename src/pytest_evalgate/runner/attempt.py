@@ -7,6 +7,7 @@ that failed makes the attempt an error.
 import threading
 import traceback
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from pytest_evalgate.checks.grader import Failure, Grader
@@ -154,11 +155,12 @@ class AttemptRunner(BaseRunner):
         to_score = self._context.project.settings.scores_of(case)
         scores = None
         graded = replies
-        if to_score or any(checks.has_tool_checks or checks.checks for checks in all_checks):
+        has_own_code = bool(to_score) or any(checks.checks for checks in (*all_checks, *case.checked_turns))
+        if has_own_code or any(checks.has_tool_checks for checks in all_checks):
             graded = with_all_tool_calls(replies, state.log)
         failures: list[Failure] = []
         try:
-            with working_for(state, Role.CHECK):
+            with working_for(state, Role.CHECK) if has_own_code else nullcontext():
                 if case.checked_turns:
                     failures += self._grader.turn_failures(case, with_own_tool_calls(replies, state.log, turn_ends))
                 failures += self._grader.failures(case, graded)

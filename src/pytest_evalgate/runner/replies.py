@@ -18,7 +18,7 @@ from pytest_evalgate.llm.providers.wire_format import ModelResponse
 from pytest_evalgate.llm.response import is_token_limit
 from pytest_evalgate.matching.json_values import ABSENT, strings_in, value_at
 from pytest_evalgate.project.reply import Reply, TargetReply, ToolCall
-from pytest_evalgate.runner.library_results import is_a_librarys_own, read_graph_state, text_of_chunk, unwrap
+lazy from pytest_evalgate.runner.library_results import is_a_librarys_own, read_graph_state, text_of_chunk, unwrap
 
 MAX_REPLY_LENGTH = 10_000_000  # characters
 _TOO_LONG = f"the reply is longer than the limit of {MAX_REPLY_LENGTH:,} characters."
