@@ -165,7 +165,9 @@ def baseline_noise(moved: Movement, group: Group) -> Fraction:
 
     Only the baseline's own variance counts. If the run's did, an app that became flaky would widen its own limit.
     """
-    z = OVERALL_Z if group == OVERALL else OTHER_Z
+    # At OTHER_Z, the noise is more than any one case's fall. A score with one case could then never block.
+    has_one_case = group.kind == "score" and moved.cases == 1
+    z = OVERALL_Z if group == OVERALL or has_one_case else OTHER_Z
     return moved.in_points(z * sqrt((moved.baseline_variance + moved.unseen_variance) / moved.samples))
 
 
