@@ -148,7 +148,7 @@ def blame_once(crumb, prompt, faults, seed, flaky_share):
     broken = {}
     for name, before in sampler.baseline().items():
         now = sampler.free_samples(prompt, name, 3 if crumb.is_critical(name) or min(before) else 1)
-        fell = not before.failures or before.passes / before.graded - now.passes / now.total >= 0.5
+        fell = not before.failures or before.passes / before.graded - now.passes / now.attempts >= 0.5
         if now.failures and before.passes >= before.failures and fell:
             broken[name] = BrokenCase(crumb.clues[name], before, now, crumb.is_critical(name))
 

@@ -22,7 +22,7 @@ from pytest_evalgate.store.migrations import migrate_baseline
 
 
 def stored_by(version, app):
-    shutil.copytree(REPOSITORY / f"tests/formats/{version}", app.root)
+    shutil.copytree(REPOSITORY / f"tests/formats/{version}", app.root, dirs_exist_ok=True)
     (app.root / "stored").rename(app.root / ".evalgate")
     with closing(sqlite3.connect(app.root / ".evalgate/store.sqlite")) as connection:
         connection.executescript(app.read("store.sql"))
@@ -69,7 +69,7 @@ def baseline_of(app):
     return parse_baseline(app.read("evals/baseline.json").encode(), "baseline.json")
 
 
-def test_a_format_1_baseline_survives_being_written_as_format_2(format_1):
+def test_a_format_1_baseline_survives_being_written_in_todays_format(format_1):
     old = baseline_of(format_1)
     assert parse_baseline(format_baseline(old, {}).encode(), "baseline.json") == old
 
@@ -145,6 +145,36 @@ def test_format_2_opens_whole(app):
         )
         key, request = database.read("SELECT attempt, request FROM replies")[0]
         assert ResponseCache(database, days=36_500).get(key, request).seconds > 0
+
+
+def test_a_format_3_baseline_is_read_whole_and_still_fits_its_cases_and_tests(app, project):
+    stored_by(3, app)
+    written = app.read("evals/baseline.json")
+    assert format_baseline(baseline_of(app), parse_rulings(written.encode())) == written
+    plan = project.gate("--evalgate-plan")
+    assert "cases: 5" in plan.words
+    assert "would stop" not in plan.words
+
+
+def test_format_3_evidence_gives_the_verdict_that_it_gave(app):
+    stored_by(3, app)
+    then = json.loads(app.read("verdict.json"))
+    now = app.cli("verdict").data
+    for key in ("verdict", "overall", "categories", "scores", "cases", "blame", "judged", "per_attempt", "advice"):
+        assert now[key] == then[key]
+    assert "Gladly." in app.read(".evalgate/report.html")
+
+
+def test_a_format_3_store_keeps_its_responses_history_and_debts(app):
+    stored_by(3, app)
+    assert "allergy-0" in app.cli("flakes").out
+    with Database(app.root / ".evalgate/store.sqlite") as database:
+        [(state,)] = database.read("SELECT DISTINCT state FROM reds")
+        assert History(database).earlier_failures(state)[0].verdict == "regressed"
+        cached = database.read("SELECT attempt, request FROM replies")
+        responses = [ResponseCache(database, days=36_500).get(key, request) for key, request in cached]
+    assert [json.loads(response.body)["type"] for response in responses] == ["message"] * 49
+    assert plan_run(app.load(), RunRequest("update")).debts["allergy-0"].is_due
 
 
 @pytest.mark.parametrize(

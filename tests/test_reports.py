@@ -8,7 +8,7 @@ from support.values import POLICY, TODAY, baseline, failing, run_plan, sampled, 
 
 from pytest_evalgate.gate.judged import Opinion
 from pytest_evalgate.gate.verdict import decide
-from pytest_evalgate.pytest_plugin.console import Progress
+from pytest_evalgate.pytest_plugin.console import Forecast, Progress
 from pytest_evalgate.report import markdown, terminal
 from pytest_evalgate.report import text as escape
 from pytest_evalgate.report.model import build_report
@@ -133,6 +133,18 @@ def test_progress_waits_then_gives_done_failures_tokens_and_time_left(clock):
     clock.advance(10)
     progress.attempts_finished([second])
     assert shown == ["attempts: 2/8 done, 1 failed, 1,200 tokens, 30 s left"]
+
+
+@pytest.mark.parametrize(("seconds_each", "expected"), [(0.1, []), (3, ["evalgate: expect about 5 min more."])])
+def test_only_a_long_run_is_forecast_and_only_once(clock, seconds_each, expected):
+    plan = run_plan(suite(hours=100), "focused")
+    said = []
+    forecast = Forecast(plan, said.append, has_workers=False, clock=clock)
+    clock.advance(600)  # the fixtures' set-up, which happens once
+    for attempt in sampled(plan).attempts:
+        clock.advance(seconds_each)
+        forecast.attempts_finished([AttemptResult(attempt, {})])
+    assert [line.partition(" To shorten that, add -n 8")[0] for line in said] == expected
 
 
 def test_an_incomplete_run_claims_no_change_in_the_score():

@@ -218,7 +218,7 @@ def _saved_by_prompt_caching(calls: Sequence[Call]) -> float:
 
 def describe_dollars(dollars: float, unpriced: Sequence[str] = ()) -> str:
     decimals = 2 if dollars >= 0.1 else 4
-    amount = f"about ${dollars:,.{decimals}f}"
+    amount = "under $0.0001" if 0 < dollars < 0.00005 else f"about ${dollars:,.{decimals}f}"
     if not unpriced:
         return amount
     models = f"{', '.join(unpriced)} unpriced"
