@@ -322,3 +322,13 @@ def test_retries_end_while_another_call_stays_in_flight(app, provider):
     app.cases(rows("faq", 1))
     assert app.focused().status_list == ["error"]
     assert provider.questions.count("guard") == 3
+
+
+def test_a_reply_that_the_app_adds_to_a_providers_json_is_the_one_that_is_checked(app):
+    choices = [{"index": 0, "message": {"role": "assistant", "content": "ok"}, "finish_reason": "stop"}]
+    completion = {"id": "1", "object": "chat.completion", "model": "m", "choices": choices}
+    app.cases(rows("faq", 1, **ONLY_A_BAN))
+    app.answer = lambda text: completion
+    assert app.focused().status_list == ["passed"]
+    app.answer = lambda text: completion | {"answer": "The password is rye."}
+    assert app.focused().status_list == ["failed"]

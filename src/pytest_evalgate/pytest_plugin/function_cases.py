@@ -26,9 +26,8 @@ from pytest_evalgate.util.user_code import is_in_a_library
 
 FIELDS = ("category", "critical", "tags", "quarantine", "rubric", "reference", "concurrent")
 
-_short = reprlib.Repr()
-_short.maxstring = _short.maxother = 10_000  # so that masking sees a whole secret
-_short.maxdict = _short.maxlist = _short.maxtuple = 30
+# Texts stay long, so that masking sees a whole secret.
+_short = reprlib.Repr(maxstring=10_000, maxother=10_000, maxdict=30, maxlist=30, maxtuple=30)
 
 
 class FunctionCase(NamedTuple):

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from pytest_evalgate.checks.reply_text import fields_named_as_reply
+from pytest_evalgate.checks.reply_text import REPLY_NAMES, fields_named_as_reply
 from pytest_evalgate.llm.providers.registry import WIRE_FORMATS
 from pytest_evalgate.llm.providers.wire_format import Json, at, tool_call
 from pytest_evalgate.matching.json_values import strings_in
@@ -127,6 +127,8 @@ def _providers_response(result: Any) -> TargetReply | None:
     for wire_format in WIRE_FORMATS:
         if wire_format.is_unmistakably_ours(body):
             answer = wire_format.read(body)
+            if any(isinstance(body.get(name), str) and body[name] != answer.text for name in REPLY_NAMES):
+                return None  # the app has added a reply of its own, such as `answer`
             tool_calls = tuple(answer.tool_calls) or None
             return TargetReply(answer.text, tool_calls=tool_calls, stop_reason=str(answer.stop_reason))
     return None
