@@ -293,3 +293,43 @@ def test_a_project_that_bans_warnings_can_use_the_fixture(project):
     project.write("evals/test_shop.py", "def test_it(evalgate):\n    evalgate.score('recall', 1)")
     project.settings(cases=["evals/test_*.py"])
     assert project.update("-Werror").status == 0
+
+
+GATHERED = {
+    "in a fixture": ("@pytest.fixture(scope='session')\ndef results(): return []", "results", "results.append(1)"),
+    "in a global": ("results = {'passed': 0}", "", "results['passed'] += 1"),
+    "in an object": (
+        "class Seen:\n    def __init__(self): self.rows = []\nresults = Seen()",
+        "",
+        "results.rows.append(1)",
+    ),
+}
+
+
+def test_a_test_of_the_others_total_is_an_error_but_one_that_shares_a_cache_is_not(project):
+    template = "import pytest\n{0}\ndef test_case({1}): {2}\ndef test_total({1}): assert results"
+    for number, parts in enumerate([*GATHERED.values(), ("results = {}", "", "results.setdefault('key', 1)")]):
+        project.write(f"evals/test_{number}.py", template.format(*parts))
+    project.settings(cases=["evals/test_*.py"])
+    run = project.update()
+    errors = [name for name, status in run.statuses.items() if status == "error"]
+    assert errors == [f"evals/test_{number}.py::test_total" for number in range(3)]
+    assert "it checks what other tests gathered in 'results'" in run.words
+    assert run.ending == ("incomplete", 75)
+
+
+@pytest.mark.parametrize(("scope", "options"), [("session", []), ("module", []), ("session", ["-n1"])])
+def test_a_failure_in_the_last_teardown_is_no_pass(project, scope, options):
+    guard = f"@pytest.fixture(scope='{scope}')\ndef guard():\n    yield\n    assert False, 'spent too much'"
+    project.write("evals/test_shop.py", f"import pytest\n{guard}\ndef test_it(guard): pass")
+    project.settings(cases=["evals/test_*.py"])
+    run = project.update(*options)
+    assert run.ending == ("incomplete", 75)
+    assert "spent too much" in run.words
+
+
+def test_suggested_commands_keep_undoing_the_marker_in_addopts(project):
+    project.write("evals/test_shop.py", "def test_it(): pass")
+    settings = '[tool.pytest.ini_options]\naddopts = "-m \'not shop\'"\n[tool.evalgate]\ncases = ["evals/*.py"]'
+    project.write("pyproject.toml", settings)
+    assert "The gate is: pytest -m '' --evalgate" in project.update("-m", "").words

@@ -146,3 +146,15 @@ def test_a_branchs_name_stays_text_in_the_workflow(app, branch):
     app.git("branch", "-m", branch)
     app.cli("init")
     assert f'branches: ["{branch}"]' in app.read(".github/workflows/evalgate.yml")
+
+
+def test_init_fits_a_project_whose_tests_are_its_cases(app):
+    app.write("tests/evals/test_shop.py", "")
+    app.write(".env.example", "OPENROUTER_API_KEY=")
+    settings = '[tool.pytest.ini_options]\naddopts = "-m \'not llm\'"\n[tool.evalgate]\ncases = ["tests/evals/*.py"]'
+    app.write("pyproject.toml", settings)
+    said = app.cli("init").words
+    assert "starter" not in said
+    assert 'add -m ""' in said
+    assert "secrets.OPENROUTER_API_KEY" in app.read(".github/workflows/evalgate.yml")
+    assert "/tests/evals/ @" in app.read(".github/CODEOWNERS")

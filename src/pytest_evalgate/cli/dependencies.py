@@ -32,6 +32,11 @@ KEYS = {
     "MISTRAL_API_KEY": "mistral",
     "GROQ_API_KEY": "groq",
     "VOYAGE_API_KEY": "voyage",
+    "OPENROUTER_API_KEY": "openrouter",
+    "DEEPSEEK_API_KEY": "deepseek",
+    "XAI_API_KEY": "(^|-)xai($|-)",
+    "TOGETHER_API_KEY": "together",
+    "AZURE_OPENAI_API_KEY": "azure-openai",
 }
 KEYS_IF_UNKNOWN = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY"]  # as with a library that can call any provider
 

@@ -15,7 +15,14 @@ from string import Template
 import yaml
 
 from pytest_evalgate.cli.dependencies import Dependencies, read_dependencies
-from pytest_evalgate.project.locate import DEFAULT_PATTERNS, case_files, parse_table, relative_name
+from pytest_evalgate.project.locate import (
+    DEFAULT_PATTERNS,
+    ProjectLocation,
+    case_files,
+    parse_table,
+    relative_name,
+    written_case_files,
+)
 from pytest_evalgate.store import git
 from pytest_evalgate.util.errors import UsageError
 
@@ -94,7 +101,8 @@ def add_to_project(root: Path) -> Iterator[str]:
     new_files = {}
     pyproject = root / "pyproject.toml"
     content = pyproject.read_bytes() if pyproject.exists() else b""
-    if parse_table(content, "pyproject.toml") is None:
+    table = parse_table(content, "pyproject.toml")
+    if table is None:
         new_files[root / "evals/target.py"] = template("target.py")
         critical = []
         if not case_files(root, DEFAULT_PATTERNS):
@@ -107,7 +115,7 @@ def add_to_project(root: Path) -> Iterator[str]:
     folder = git.folder_in_repository(root)
     repository = git.top_folder(root)
     workflow_name = "-".join(["evalgate", *Path(folder).parts])
-    owned = _owned_patterns(root, folder)
+    owned = _owned_patterns(root, folder, ProjectLocation(root, table or {}))
     workflow = repository / f".github/workflows/{workflow_name}.yml"
     check = _check_name(folder, workflow)
     new_files[workflow] = _triggers(git.default_branch(root)) + gate_job(dependencies, folder, check)
@@ -120,8 +128,12 @@ def add_to_project(root: Path) -> Iterator[str]:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, encoding="utf-8")
             yield f"created  {relative_name(path, root)}"
+    yield template("first-steps.txt" if table is None else "first-steps-with-settings.txt").rstrip()
     steps = template("steps.txt")
     yield steps.format(owned=" ".join(owned), check=check, keys=" ".join(dependencies.keys)).rstrip()
+    if re.search(rb"""addopts\s*=\s*(\[[^]]*|.*)["' ]-m""", content):
+        yield '     pytest\'s addopts has -m. If that deselects your cases, add -m "" to these'
+        yield "     commands and to the workflow's."
     if not dependencies.lists_the_plugin:
         place = "requirements.txt" if dependencies.tool == "pip" else "the dev dependencies"
         yield f"  6. So that the workflow can install it, add this to {place}:"
@@ -147,10 +159,12 @@ def _append_settings(pyproject: Path, content: bytes, settings: str) -> None:
         file.write(addition.encode())
 
 
-def _owned_patterns(root: Path, folder: str) -> list[str]:
+def _owned_patterns(root: Path, folder: str, location: ProjectLocation) -> list[str]:
     files = git.tracked_files(root) | git.untracked_files(root) or {f"{path.name}/" for path in root.glob("*/")}
     prompt_folders = {match[0] for name in files if not name.startswith("..") and (match := _PROMPT_FOLDER.match(name))}
-    paths = [*sorted(path for path in prompt_folders if not path.startswith("evals/")), "evals/", "pyproject.toml"]
+    case_folders = {f"{relative_name(file.parent, root)}/" for file in written_case_files(location)}
+    folders = [path for path in prompt_folders | case_folders if not path.startswith(("evals/", "."))]
+    paths = [*sorted(folders), "evals/", "pyproject.toml"]
     patterns = [f"/{folder}{path}".replace(" ", "\\ ") for path in paths]
     return [*patterns, "/.github/"]
 

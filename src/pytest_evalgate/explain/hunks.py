@@ -15,7 +15,9 @@ from pytest_evalgate.explain.sampler import Splice
 from pytest_evalgate.explain.sentences import Sentence, is_a_break, is_prose, split_sentences, stretch_to_delete
 from pytest_evalgate.util.wording import line_at
 
-MAX_SPLIT_LENGTH = 500_000  # characters; a longer file is one hunk
+# In characters. A longer file is one hunk.
+MAX_PROSE_LENGTH = 500_000
+MAX_CODE_LENGTH = 2_000_000
 MAX_COMPARISONS = 250_000  # of old pieces with new ones; beyond that, none are paired
 SAME_SENTENCE = 0.3  # the share of words that a rewording keeps
 SAME_LINE = 0.5
@@ -37,7 +39,7 @@ def hunks_of(file: str, old: str | None, new: str | None) -> list[Hunk]:
         return [Hunk(file, 1, "", "(a new file)", None)]
     if new is None:
         return [Hunk(file, 1, "(a deleted file)", "", Splice(file, 0, 0, old))]
-    if "\0" in old + new or max(len(old), len(new)) > MAX_SPLIT_LENGTH:
+    if "\0" in old + new or max(len(old), len(new)) > (MAX_PROSE_LENGTH if is_prose(file) else MAX_CODE_LENGTH):
         return [Hunk(file, 1, "(the old file)", "(the new file)", Splice(file, 0, len(new), old))]
     hunks = _SentenceDiff(file, old, new).hunks() if is_prose(file) else _line_hunks(file, old, new)
     return sorted(hunks, key=lambda hunk: hunk.line)

@@ -168,8 +168,8 @@ class RunPlan:
     @property
     def command(self) -> str:
         """The start of a command that reaches the same project, baseline and target."""
-        words = ["pytest", self.command_folder, *self.command_options]
-        return " ".join(shell_word(word) for word in words if word)
+        folder = [self.command_folder] if self.command_folder else []
+        return " ".join(map(shell_word, ["pytest", *folder, *self.command_options]))
 
     @property
     def is_whole_suite(self) -> bool:

@@ -18,6 +18,7 @@ from pytest_evalgate.gate.sampling import Job
 from pytest_evalgate.llm.attempt import AttemptState, whole_process_working_for
 from pytest_evalgate.pytest_plugin import internals
 from pytest_evalgate.pytest_plugin.function_cases import FunctionCase
+from pytest_evalgate.pytest_plugin.shared_results import SharedResults
 from pytest_evalgate.runner.app import Awaiter
 from pytest_evalgate.runner.attempt import (
     Asked,
@@ -32,9 +33,15 @@ from pytest_evalgate.runner.context import RunContext
 from pytest_evalgate.runner.executors import TimeoutInterrupt
 from pytest_evalgate.runner.outages import is_outage
 from pytest_evalgate.runner.recording import Recording, start_recording
+from pytest_evalgate.runner.replies import UnusableReply
 from pytest_evalgate.store.database import attempt_key
 from pytest_evalgate.util.masking import excerpt
 from pytest_evalgate.util.stopping import Stop
+
+CHECKS_OTHER_TESTS = (
+    "it checks what other tests gathered in '{}'. That piles up over repeated attempts, so a worse app could pass. "
+    "Assert in each of those tests instead, and mark this one with @pytest.mark.skip. For a floor, set min_score."
+)
 
 
 class FunctionTimeout(TimeoutInterrupt, pytest.fail.Exception):  # type: ignore[name-defined, misc]
@@ -54,6 +61,7 @@ class Phases:
     def __init__(self, context: RunContext) -> None:
         self.fixtures_that_asked: set[pytest.FixtureDef[Any]] = set()  # a model, and that outlive an attempt
         self._context = context
+        self._shared_results = SharedResults(context.project.eval_code)
         self._state = AttemptState()
         self._clock_is_running = True
         self._raised: list[Raised] = []
@@ -88,8 +96,12 @@ class Phases:
         yield from self._timed()
 
     @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_call(self) -> Generator[None]:
-        yield from self._timed()
+    def pytest_runtest_call(self, item: pytest.Function) -> Generator[None]:
+        with self._shared_results.watching(item):
+            yield from self._timed()
+        gathered = self._shared_results.gathered_by_others(item)
+        if gathered and not self._state.log.records:
+            self._raised.append(Raised("call", UnusableReply(CHECKS_OTHER_TESTS.format(gathered))))
 
     def _timed(self) -> Generator[None]:
         """The timeout may interrupt only these two phases, so that the teardown always runs."""

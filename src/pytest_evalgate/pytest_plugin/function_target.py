@@ -22,8 +22,7 @@ from pytest_evalgate.runner.context import RunContext
 from pytest_evalgate.runner.executors import MainThreadExecutor, ThreadExecutor
 from pytest_evalgate.runner.targets import AttemptExecutor, capturing
 from pytest_evalgate.util import process
-from pytest_evalgate.util.masking import excerpt
-from pytest_evalgate.util.stopping import Stop
+from pytest_evalgate.util.errors import UsageError
 
 
 class FunctionsTarget:
@@ -97,13 +96,13 @@ class _FunctionExecutor:
         empties_it = _empties_djangos_database(test)
         self._end_fixtures(kept_for=None if self._database_was_emptied and not empties_it else test)
         self._database_was_emptied = empties_it
-        return not self._context.stop.reason
+        return True
 
     def _end_fixtures(self, kept_for: pytest.Function | None) -> None:
         try:
             internals.end_fixtures(self._session, kept_for)
         except (Exception, BaseExceptionGroup, pytest.fail.Exception, pytest.skip.Exception) as error:
-            self._context.stop.set(Stop(excerpt(f"a fixture's teardown raised {describe_error(error)}", 1000)))
+            raise UsageError(f"a fixture's teardown raised {describe_error(error)}") from None
 
 
 def _shared_fixtures(test: pytest.Function) -> object:

@@ -173,8 +173,10 @@ def run_request(config: pytest.Config, options: Options, project: Project, selec
 
 
 def _options_to_repeat(config: pytest.Config, project: Project) -> tuple[str, ...]:
-    """Those that a suggested command needs, to reach the same baseline and target."""
+    """Those that a suggested command needs, to reach the same cases, baseline and target."""
     words = []
+    if any(word.startswith("-m") for word in config.getini("addopts")) and not config.option.markexpr:
+        words += ["-m", ""]  # the user has undone the marker in addopts
     if config.option.evalgate_baseline:
         words.append(f"--evalgate-baseline={with_forward_slashes(config.option.evalgate_baseline)}")
     if config.option.evalgate_target:
