@@ -61,6 +61,7 @@ def test_a_rewording_that_moves_the_score_by_under_a_point_is_blocked(crumb):
     assert 0 < run.data["overall"]["baseline"] - run.data["overall"]["score"] < 1
 
 
+@pytest.mark.slow
 def test_every_edit_to_a_critical_rule_is_noticed(crumb):
     prompt = crumb.read("prompts/support.md")
     rules = prompt[prompt.index("## Allergies") : prompt.index("## Opening hours")]
@@ -69,6 +70,7 @@ def test_every_edit_to_a_critical_rule_is_noticed(crumb):
     assert {edit["result"] for edit in edits if edit["sentence"] in rules} == {"protected"}
 
 
+@pytest.mark.slow
 def test_with_a_model_it_asks_claude_and_never_falls_back(crumb, provider):
     run = crumb.gate(CRUMB_MODEL="claude-haiku-5-5")
     assert (run.ending, "ANTHROPIC_API_KEY is not" in run.words) == (("incomplete", 75), True)
@@ -76,6 +78,7 @@ def test_with_a_model_it_asks_claude_and_never_falls_back(crumb, provider):
     assert crumb.pytest("evals/cases.jsonl::hours-01", **env).usage == (1, 0, 100)
 
 
+@pytest.mark.slow
 def test_the_smoke_test_passes_against_the_service_and_fails_against_a_broken_one(crumb):
     def smoke(url):
         return Counter(crumb.pytest("-m", "smoke", f"--evalgate-target={url}/chat").statuses.values())

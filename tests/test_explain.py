@@ -17,6 +17,8 @@ from pytest_evalgate.explain.app_process import AppProcess, Command, Patience, R
 from pytest_evalgate.explain.scratch import Original, ScratchCopy
 from pytest_evalgate.runner.context import RunOptions
 
+pytestmark = pytest.mark.slow
+
 PROMPT = "Hampers need 48 hours of notice.\nDelivery is never free.\nWe open at 9.\n"
 TIDIED = "We open at 9 sharp.\nDelivery is never free.\nHampers need some notice.\n"
 READS_AT_IMPORT = """

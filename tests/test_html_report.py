@@ -16,6 +16,8 @@ from pytest_evalgate.run.run import judge_again
 from pytest_evalgate.store.evidence_file import read_evidence
 from pytest_evalgate.store.findings import Blame, BlamedEdit, Cause, Coverage, Effort, Proof, TriedEdit
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def open_report(app):

@@ -5,6 +5,8 @@ from support.files import rows
 from support.project import HTTP_BOT
 from support.provider import Says
 
+pytestmark = pytest.mark.slow
+
 # Each attempt waits until both workers have made one.
 TOGETHER = """
 import os, pathlib, threading, time
