@@ -87,7 +87,7 @@ def _asserts(code: CodeType) -> bool:
     for step, following in pairwise(steps):
         if step.opname in ("COMPARE_OP", "CONTAINS_OP", "IS_OP") and following.opname == "POP_TOP":
             return False  # a comparison that is thrown away lacks its `return` or its `assert`
-    return any(step.opname == "LOAD_ASSERTION_ERROR" or "AssertionError" in step.argrepr for step in steps)
+    return any("AssertionError" in step.argrepr for step in steps)
 
 
 def _returns_an_expression(code: CodeType) -> bool:

@@ -210,9 +210,9 @@ class Settings(StrictModel):
         return self.judge_name if self.max_judged_drop is not None else ""
 
     def has_checks(self, case: Case) -> bool:
-        return case.has_a_check or any(
-            checks and checks.has_a_check for checks in (*case.checked_turns, self.every_case)
-        )
+        if case.has_a_check:
+            return True
+        return any(checks.has_a_check for checks in (*case.checked_turns, self.every_case) if checks)
 
     def scores_of(self, case: Case) -> dict[str, Any]:
         """The case's named scores, with their arguments."""

@@ -233,6 +233,7 @@ class CaseCollector:
             session.items[:] = ordinary_tests
 
     def forget_the_cases(self) -> None:
+        """Drop every reference to them, so that their memory is freed. The collector is of no use afterwards."""
         self.selected.clear()
         for file in self.files:
             file.entries = []

@@ -84,5 +84,6 @@ class CoverageSession:
     def pytest_terminal_summary(self) -> Generator[None]:
         yield
         if self._lines:
-            Console(self._config).write(self._lines, title="evalgate coverage")
-            Console(self._config).instead_of_test_counts(self._last_words)
+            console = Console(self._config)
+            console.write(self._lines, title="evalgate coverage")
+            console.instead_of_test_counts(self._last_words)

@@ -54,7 +54,9 @@ class SharedResults:
 
     def gathered_by_others(self, test: pytest.Function) -> str | None:
         """The name of a value that the test uses, and that only other tests keep adding to."""
-        for name, value in _lasting_values(test).items() if self._shared else ():
+        if not self._shared:
+            return None
+        for name, value in _lasting_values(test).items():
             shared = self._shared.get(id(value))
             if shared and shared.piles_up and test.function not in shared.functions:
                 return name

@@ -83,9 +83,9 @@ class _UrllibExchange:
 
     def for_the_app(self, result: CallResult) -> Any:
         """An `HTTPResponse` that has parsed our headers, and goes on to read our body."""
+        if isinstance(result, HttpResponse) and result.error:  # a stream raises its own error when it is read
+            raise result.error
         response = result.response if isinstance(result, LiveStream) else result
-        if response.error:
-            raise response.error
         lines = [f"HTTP/1.1 {response.status} {response.reason}"]
         lines += [f"{name}: {value}" for name, value in headers_for_the_app(response)]
         head = "\r\n".join([*lines, "", ""]).encode("latin-1", errors="replace")
